@@ -1,0 +1,23 @@
+.PHONY: build run test e2e lint format clean
+
+node_modules/.package-lock.json: package-lock.json
+	npm ci --ignore-scripts --no-audit --no-fund
+	@touch $@
+
+build: node_modules/.package-lock.json
+	npm run --silent build
+
+run: build
+	node dist/src/cli/main.js --backend fake -f examples --hostname-override node-a --cluster-cidr 10.244.0.0/16
+
+test: node_modules/.package-lock.json
+	npm test
+
+lint: node_modules/.package-lock.json
+	npm run lint
+
+format: node_modules/.package-lock.json
+	npm run format
+
+clean:
+	rm -rf dist .tap

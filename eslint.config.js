@@ -1,0 +1,48 @@
+import js from "@eslint/js";
+import tseslint from "typescript-eslint";
+
+/** Imports point one way. Each folder under src/ may import itself and the folders listed. */
+const LAYERS = {
+  model: [],
+  support: [],
+  netlink: ["model", "support"],
+  kernel: ["model", "support", "netlink"],
+  cluster: ["model", "support"],
+  config: ["model", "support"],
+  desired: ["model"],
+  plan: ["model", "desired"],
+  sync: ["model", "support", "desired", "plan", "kernel"],
+  daemon: ["model", "support", "desired", "plan", "kernel", "sync", "cluster", "config"],
+};
+const PURE = ["model", "desired", "plan"];
+
+function layerRules(layer, allowed) {
+  const forbidden = [...Object.keys(LAYERS), "cli"].filter((other) => other !== layer && !allowed.includes(other));
+  const patterns = [{ regex: `^(\\.\\./)+(${forbidden.join("|")})/`, message: `${layer} may not import that layer.` }];
+  const rules = { "no-restricted-imports": ["error", { patterns }] };
+  if (PURE.includes(layer)) {
+    patterns.push({ regex: "^[^.]", message: `${layer} is pure: it imports no package and no Node module.` });
+    const impure = ["Date", "performance", "process", "console", "fetch", "setTimeout", "setInterval", "setImmediate"];
+    rules["no-restricted-globals"] = ["error", ...impure];
+    rules["no-restricted-properties"] = ["error", { object: "Math", property: "random" }];
+  }
+  return { files: [`src/${layer}/**`], rules };
+}
+
+export default tseslint.config(
+  { ignores: ["dist", ".tap"] },
+  js.configs.recommended,
+  {
+    files: ["src/**/*.ts", "native/**/*.ts"],
+    extends: [tseslint.configs.strictTypeChecked],
+    languageOptions: { parserOptions: { project: "tsconfig.package.json" } },
+    rules: {
+      "@typescript-eslint/explicit-function-return-type": ["error", { allowExpressions: true }],
+      "@typescript-eslint/switch-exhaustiveness-check": ["error", { considerDefaultExhaustiveForUnions: true }],
+      "@typescript-eslint/restrict-template-expressions": ["error", { allowNumber: true }],
+      "@typescript-eslint/no-confusing-void-expression": ["error", { ignoreArrowShorthand: true }],
+    },
+  },
+  { files: ["test/**/*.ts", "hack/**/*.ts"], extends: [tseslint.configs.recommended] },
+  Object.entries(LAYERS).map(([layer, allowed]) => layerRules(layer, allowed)),
+);

@@ -1,0 +1,35 @@
+import type { Family } from "../model/address.js";
+import type { Conntrack } from "./conntrack/interface.js";
+import type { Ipset, IpsetReader } from "./ipset/interface.js";
+import type { Iptables, IptablesReader } from "./iptables/interface.js";
+import type { Ipvs, IpvsReader } from "./ipvs/interface.js";
+import type { Links, LinksReader } from "./links/interface.js";
+import type { Routing, RoutingReader } from "./routing/interface.js";
+import type { Sysctl, SysctlReader } from "./sysctl/interface.js";
+
+/**
+ * A kernel that can only be read. A read that fails or is cut short throws a `KernelError`; it never returns less.
+ * Calls may overlap, and a long read holds up neither the event loop nor a write.
+ */
+export interface KernelReader {
+  /** The IP families that this host can serve. */
+  readonly families: readonly Family[];
+  readonly ipvs: IpvsReader;
+  readonly ipset: IpsetReader;
+  readonly iptables: IptablesReader;
+  readonly links: LinksReader;
+  readonly routing: RoutingReader;
+  readonly sysctl: SysctlReader;
+  close(): void;
+}
+
+/** Removing what is already gone succeeds in every facility: see `isAlreadyDone`. */
+export interface Kernel extends KernelReader {
+  readonly ipvs: Ipvs;
+  readonly ipset: Ipset;
+  readonly iptables: Iptables;
+  readonly links: Links;
+  readonly routing: Routing;
+  readonly sysctl: Sysctl;
+  readonly conntrack: Conntrack;
+}

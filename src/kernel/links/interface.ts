@@ -1,0 +1,14 @@
+import type { InterfaceAddress, Link } from "../../model/network.js";
+import type { LinkWrite } from "../../model/writes.js";
+import type { Failure } from "../errors.js";
+
+export interface LinksReader {
+  getLink(name: string): Promise<Link | undefined>;
+  /** Every address of every interface, in a number of requests that does not grow with either. */
+  listAddresses(): Promise<InterfaceAddress[]>;
+}
+
+export interface Links extends LinksReader {
+  /** Tries every write in order, and returns those that were refused. */
+  apply(writes: readonly LinkWrite[]): Promise<Failure<LinkWrite>[]>;
+}

@@ -1,0 +1,45 @@
+import type { Address, Cidr } from "./address.js";
+
+/** How traffic from pods is told from other traffic. */
+export type LocalDetection =
+  | { readonly mode: "ClusterCIDR"; readonly cidrs: readonly Cidr[] }
+  | { readonly mode: "NodeCIDR" }
+  | { readonly mode: "BridgeInterface"; readonly name: string }
+  | { readonly mode: "InterfaceNamePrefix"; readonly prefix: string };
+
+/** The settings that decide what the kernel should hold. */
+export interface ProxySettings {
+  readonly nodeName: string;
+  readonly semantics: "compatible" | "strict";
+  readonly scheduler: string;
+  readonly masqueradeAll: boolean;
+  readonly masqueradeBit: number;
+  /** The mark bit that delivers unbound addresses to IPVS. */
+  readonly captureBit: number;
+  readonly detectLocal: LocalDetection;
+  /** Empty means every address. */
+  readonly nodePortAddresses: readonly Cidr[] | "primary";
+  /** Replaces the Node's IP of its family. Never an unspecified address. */
+  readonly nodeIpOverride: Address | undefined;
+  readonly excludeCidrs: readonly Cidr[];
+  readonly neverBind: readonly Cidr[];
+  /** What the kubeconfig's server resolves to. */
+  readonly apiServerAddresses: readonly Address[];
+  /** 0 lets a drain last as long as its connections. */
+  readonly drainTimeoutMs: number;
+}
+
+export const DEFAULT_SETTINGS: Omit<ProxySettings, "nodeName"> = {
+  semantics: "compatible",
+  scheduler: "rr",
+  masqueradeAll: false,
+  masqueradeBit: 14,
+  captureBit: 15,
+  detectLocal: { mode: "ClusterCIDR", cidrs: [] },
+  nodePortAddresses: [],
+  nodeIpOverride: undefined,
+  excludeCidrs: [],
+  neverBind: [],
+  apiServerAddresses: [],
+  drainTimeoutMs: 0,
+};

@@ -1,0 +1,59 @@
+// Every change that can be made to a kernel, as plain data.
+import type { Address, Family } from "./address.js";
+import type { Member, SetSpec } from "./ipset.js";
+import type { Rule, TableName } from "./iptables.js";
+import type { RealId, RealServer, VirtualId, VirtualServer } from "./ipvs.js";
+import type { MarkRule } from "./network.js";
+
+export type IpvsWrite =
+  | { readonly kind: "add-virtual"; readonly virtual: VirtualServer }
+  | { readonly kind: "update-virtual"; readonly virtual: VirtualServer }
+  | { readonly kind: "delete-virtual"; readonly virtual: VirtualId }
+  | { readonly kind: "add-real"; readonly virtual: VirtualId; readonly real: RealServer }
+  | { readonly kind: "update-real"; readonly virtual: VirtualId; readonly real: RealServer }
+  | { readonly kind: "delete-real"; readonly virtual: VirtualId; readonly real: RealId };
+
+/** Creating an identical set and adding a present member succeed, as with `ipset -exist`. */
+export type IpsetWrite =
+  | { readonly kind: "create-set"; readonly spec: SetSpec }
+  | { readonly kind: "destroy-set"; readonly set: string }
+  | { readonly kind: "swap-sets"; readonly set: string; readonly other: string }
+  | { readonly kind: "add-member"; readonly set: string; readonly member: Member }
+  | { readonly kind: "delete-member"; readonly set: string; readonly member: Member };
+
+/** Addresses are bound as /32 or /128. Creating a present device and binding a bound address succeed. */
+export type LinkWrite =
+  | { readonly kind: "create-device"; readonly device: string }
+  | { readonly kind: "delete-device"; readonly device: string }
+  | { readonly kind: "bind-address"; readonly device: string; readonly address: Address }
+  | {
+      readonly kind: "unbind-address";
+      readonly device: string;
+      readonly address: Address;
+      readonly prefixLength: number;
+    };
+
+/** Adding a present rule or route succeeds and makes no second copy. */
+export type RoutingWrite =
+  | { readonly kind: "add-mark-rule"; readonly rule: MarkRule }
+  | { readonly kind: "delete-mark-rule"; readonly rule: MarkRule }
+  | { readonly kind: "add-local-route"; readonly table: number; readonly address: Address }
+  | { readonly kind: "delete-local-route"; readonly table: number; readonly address: Address };
+
+interface InChain {
+  readonly family: Family;
+  readonly table: TableName;
+  readonly chain: string;
+}
+
+export type RuleWrite =
+  /** Creates the chain if need be, and replaces its rules. */
+  | (InChain & { readonly kind: "set-chain"; readonly rules: readonly Rule[] })
+  /** Empties and deletes the chain. */
+  | (InChain & { readonly kind: "delete-chain" })
+  /** Puts a rule first in a chain that others share. */
+  | (InChain & { readonly kind: "insert-rule"; readonly rule: Rule })
+  /** Deletes the first copy of a rule. The transaction fails if there is none. */
+  | (InChain & { readonly kind: "delete-rule"; readonly rule: Rule });
+
+export type Write = IpvsWrite | IpsetWrite | LinkWrite | RoutingWrite | RuleWrite;

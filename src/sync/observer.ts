@@ -1,0 +1,49 @@
+import type { Family } from "../model/address.js";
+import type { ServiceKey } from "../model/objects.js";
+import type { ServiceWarning } from "../desired/warnings.js";
+import type { Operation } from "../plan/operation.js";
+
+/** One round of planning and writing. */
+export interface PassReport {
+  readonly startedAt: number;
+  readonly endedAt: number;
+  /** What the kernel acknowledged. */
+  readonly applied: readonly Operation[];
+  /** The changed Services that the kernel now matches. */
+  readonly programmed: readonly ServiceKey[];
+}
+
+/** What a `healthCheckNodePort` reports. */
+export interface HealthCheck {
+  readonly port: number;
+  /** Distinct ready endpoint addresses on this node, for each family that the Service has. */
+  readonly localEndpoints: Readonly<Partial<Record<Family, number>>>;
+}
+
+/** How the syncer tells the rest of the daemon what it did. It logs nothing itself. */
+export interface SyncObserver {
+  passEnded?(report: PassReport): void;
+  /** Once when a warning first applies, and again only if it went away in between. */
+  serviceWarning?(service: ServiceKey, warning: ServiceWarning): void;
+  /** A read or write failed and will be retried. `service` is absent for what all Services share. */
+  failed?(failure: { service: ServiceKey | undefined; error: Error; rulesOf: Family | undefined }): void;
+  /** A drift check found this many entries of one facility changed by someone else. */
+  driftFound?(facility: "ipvs" | "ipset" | "iptables" | "links" | "routing", entries: number): void;
+  driftChecked?(durationMs: number): void;
+  flowsCleaned?(family: Family, deleted: number, durationMs: number): void;
+  /** After the Service's pass. `undefined` when it no longer has such a port. */
+  healthCheckChanged?(service: ServiceKey, check: HealthCheck | undefined): void;
+}
+
+/** Cheap enough to read on every health request. */
+export interface SyncStatus {
+  /** The first plan has been applied: all that Services share is in place, and every Service was tried. */
+  readonly ready: boolean;
+  readonly lastSyncedAt: number | undefined;
+  readonly lastQueuedAt: number | undefined;
+  /** Since when work has waited: a queued change, a pass that has not ended, or shared state that keeps failing. */
+  readonly waitingSince: number | undefined;
+  /** Objects whose last write failed. */
+  readonly failingObjects: number;
+  readonly drainingServers: number;
+}
