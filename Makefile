@@ -13,6 +13,9 @@ run: build
 test: node_modules/.package-lock.json
 	npm test
 
+e2e: build
+	node dist/hack/run-tests.js e2e $(ARGS)
+
 lint: node_modules/.package-lock.json
 	npm run lint
 
