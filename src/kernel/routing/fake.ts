@@ -1,0 +1,71 @@
+import { FAMILIES, familyOf, type Address, type Family } from "../../model/address.js";
+import type { MarkRule, RoutingTable } from "../../model/network.js";
+import type { RoutingWrite } from "../../model/writes.js";
+import type { Failure, KernelErrorCode } from "../errors.js";
+import { FakeRequests, performAll } from "../fake-requests.js";
+import type { Routing } from "./interface.js";
+
+export interface FakeRoutingOptions {
+  readonly requests?: FakeRequests;
+  readonly families?: readonly Family[] | undefined;
+  readonly gateways?: readonly Address[] | undefined;
+}
+
+export class FakeRouting implements Routing {
+  readonly requests: FakeRequests;
+  /** The next hops of the default routes. Add and delete at will. */
+  readonly gateways: Set<Address>;
+  readonly #families: readonly Family[];
+  readonly #rules = new Map<string, MarkRule>();
+  readonly #routes = new Map<string, { readonly table: number; readonly address: Address }>();
+
+  constructor(options: FakeRoutingOptions = {}) {
+    this.requests = options.requests ?? new FakeRequests();
+    this.gateways = new Set(options.gateways);
+    this.#families = options.families ?? FAMILIES;
+  }
+
+  listGateways(): Promise<Address[]> {
+    return this.requests.read("routing", "listGateways", () => [...this.gateways]);
+  }
+
+  readTable(table: number): Promise<RoutingTable> {
+    return this.requests.read("routing", "readTable", () => this.table(table));
+  }
+
+  apply(writes: readonly RoutingWrite[]): Promise<Failure<RoutingWrite>[]> {
+    return this.requests.apply("routing", writes, (write) => this.#perform(write));
+  }
+
+  /** Writes as another program would: at once, uncounted and past the hooks. Throws if refused. */
+  applyNow(writes: readonly RoutingWrite[]): void {
+    performAll(writes, (write) => this.#perform(write));
+  }
+
+  table(table: number): RoutingTable {
+    return {
+      rules: [...this.#rules.values()].filter((rule) => rule.table === table),
+      localAddresses: [...this.#routes.values()].filter((route) => route.table === table).map((route) => route.address),
+    };
+  }
+
+  #perform(write: RoutingWrite): KernelErrorCode | undefined {
+    if ("rule" in write) {
+      const { family, priority, mark, table } = write.rule;
+      const key = `${family} ${priority} ${mark} ${table}`;
+      if (write.kind === "add-mark-rule") return this.#add(this.#rules, key, { family, priority, mark, table }, family);
+      return this.#rules.delete(key) ? undefined : "not-found";
+    }
+    const { table, address } = write;
+    const key = `${table} ${address}`;
+    if (write.kind === "add-local-route") return this.#add(this.#routes, key, { table, address }, familyOf(address));
+    return this.#routes.delete(key) ? undefined : "not-found";
+  }
+
+  #add<T>(entries: Map<string, T>, key: string, entry: T, family: Family): KernelErrorCode | undefined {
+    if (!this.#families.includes(family)) return "unsupported";
+    if (entries.has(key)) return "exists";
+    entries.set(key, entry);
+    return undefined;
+  }
+}
