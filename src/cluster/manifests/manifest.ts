@@ -1,0 +1,123 @@
+// From one file's documents to the objects that matter to a proxy.
+import { StringDecoder } from "node:string_decoder";
+import type { ClusterNode, EndpointSlice, Service } from "../../model/objects.js";
+import { systemClock } from "../../support/clock.js";
+import { InputError } from "../../support/errors.js";
+import type { Raw } from "../decode/fields.js";
+import { FieldError, isAbsent, isRecord, Label, nameOf, printable } from "../decode/fields.js";
+import { decodeNode } from "../decode/node.js";
+import { decodeService } from "../decode/service.js";
+import { decodeEndpoints, decodeSlice } from "../decode/slice.js";
+import { ListSplitter, MalformedJson } from "../list-splitter.js";
+import { MAX_NESTING, parseDocuments, toUtf8 } from "./documents.js";
+
+const API_VERSIONS = new Map([
+  ["Service", "v1"],
+  ["Endpoints", "v1"],
+  ["Node", "v1"],
+  ["EndpointSlice", "discovery.k8s.io/v1"],
+]);
+const CHUNK_BYTES = 64 * 1024;
+
+export class Manifest {
+  readonly services: Service[] = [];
+  readonly slices: EndpointSlice[] = [];
+  /** Made from `v1` Endpoints. */
+  readonly mirroredSlices: EndpointSlice[] = [];
+  readonly nodes: ClusterNode[] = [];
+  readonly notes: string[] = [];
+
+  private constructor(readonly source: string) {}
+
+  static async parse(source: string, bytes: Buffer): Promise<Manifest> {
+    const utf8 = toUtf8(bytes);
+    if (/^\s*\{/.test(utf8.toString("latin1", 0, 256))) {
+      try {
+        return await new Manifest(source).addJsonList(utf8);
+      } catch (error) {
+        // It may yet be several JSON values, or YAML in flow style.
+        if (!(error instanceof MalformedJson)) throw error;
+      }
+    }
+    const manifest = new Manifest(source);
+    const documents = await parseDocuments(utf8.toString(), (message) => manifest.note(message));
+    documents.forEach((document, index) => {
+      if (!isAbsent(document)) manifest.add(document, `document ${index + 1}`, undefined, 0);
+    });
+    return manifest;
+  }
+
+  /** A cluster's dump is decoded a batch at a time, which bounds memory and lets the event loop turn. */
+  private async addJsonList(bytes: Buffer): Promise<this> {
+    const splitter = new ListSplitter();
+    const decoder = new StringDecoder();
+    // The items of a typed list take their kind from the list, which may state it after them.
+    const untyped = new Map<string, unknown>();
+    let index = 0;
+    const take = (item: unknown): void => {
+      const place = `items[${index++}]`;
+      if (isRecord(item) && isAbsent(item.kind)) untyped.set(place, item);
+      else this.add(item, place, undefined, 1);
+    };
+    for (let at = 0; at < bytes.length; at += CHUNK_BYTES) {
+      if (at > 0) await systemClock.breathe();
+      splitter.push(decoder.write(bytes.subarray(at, at + CHUNK_BYTES))).forEach(take);
+    }
+    const { items, envelope } = splitter.end();
+    items.forEach(take);
+    for (const [place, item] of untyped) this.add(item, place, itemKind(envelope), 1);
+    this.add(envelope, "document 1", undefined, 0);
+    return this;
+  }
+
+  private add(value: unknown, place: string, impliedKind: string | undefined, depth: number): void {
+    const refuse = (field: string, expected: string, found: unknown): InputError =>
+      new InputError(`${place}: ${new FieldError(field, expected, found).message}`);
+
+    if (depth > MAX_NESTING) throw new InputError(`lists nest deeper than the limit of ${MAX_NESTING} levels`);
+    const object = Array.isArray(value) ? { kind: "List", items: value } : value;
+    if (!isRecord(object)) throw refuse("", "a Kubernetes object", object);
+    const kind = object.kind ?? impliedKind;
+    if (typeof kind !== "string" || kind === "") throw refuse("kind", "a kind such as Service", kind);
+
+    if (kind === "List" || API_VERSIONS.has(itemKind(object) ?? "")) {
+      const items = object.items ?? [];
+      if (!Array.isArray(items)) throw refuse("items", "a list", items);
+      items.forEach((item, index) => this.add(item, `${place}, items[${index}]`, itemKind(object), depth + 1));
+      return;
+    }
+    const expected = API_VERSIONS.get(kind);
+    if (expected === undefined) return;
+    const apiVersion = object.apiVersion ?? expected;
+    if (apiVersion !== expected) {
+      // Knative, among others, has a kind named Service.
+      if (typeof apiVersion === "string" && /^(?!discovery\.k8s\.io\/).*\..*\//.test(apiVersion)) return;
+      throw refuse("apiVersion", `${expected} for kind ${kind}`, apiVersion);
+    }
+    if (!nameOf(object)) throw refuse("metadata.name", `the name of the ${kind}`, undefined);
+    this.decode(kind, object);
+  }
+
+  private decode(kind: string, object: Raw): void {
+    if (kind === "Service") this.services.push(decodeService(object));
+    else if (kind === "Node") this.nodes.push(decodeNode(object));
+    else if (kind === "Endpoints") this.mirroredSlices.push(...decodeEndpoints(object));
+    else {
+      const slice = decodeSlice(object);
+      const { name, labels } = object.metadata as { name: string; labels?: Raw | null };
+      if (slice) this.slices.push(slice);
+      else if (!labels?.[Label.serviceName]) {
+        this.note(`EndpointSlice ${printable(name)} is ignored: it has no ${Label.serviceName} label`);
+      }
+    }
+  }
+
+  private note(message: string): void {
+    this.notes.push(`${printable(this.source)}: ${message}`);
+  }
+}
+
+/** `Service` for a `ServiceList`. */
+function itemKind({ kind }: Raw): string | undefined {
+  return typeof kind === "string" ? /^(.+)List$/.exec(kind)?.[1] : undefined;
+}

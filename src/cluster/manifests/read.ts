@@ -1,0 +1,120 @@
+import { readdir, stat } from "node:fs/promises";
+import { join } from "node:path";
+import type { ClusterNode, EndpointSlice, Service } from "../../model/objects.js";
+import { serviceKey } from "../../model/objects.js";
+import type { ObjectName } from "../decode/fields.js";
+import { printable } from "../decode/fields.js";
+import type { ClusterStore } from "../store.js";
+import { ownerOf } from "../store.js";
+import { collectBytes, fileError, readBytes } from "./documents.js";
+import { Manifest } from "./manifest.js";
+
+export const STANDARD_INPUT = "-";
+
+export interface ManifestOptions {
+  /** Files, directories, and `-` for standard input. A later definition of an object replaces an earlier one. */
+  readonly paths: readonly string[];
+  readonly store: ClusterStore;
+  readonly stdin?: AsyncIterable<Buffer | string>;
+}
+
+export interface ManifestReport {
+  /** What was assumed or ignored, as sentences for the user. */
+  readonly notes: readonly string[];
+}
+
+/** The objects of several manifests, by `namespace/name`. */
+export interface ObjectSet {
+  readonly services: ReadonlyMap<string, Service>;
+  readonly slices: ReadonlyMap<string, EndpointSlice>;
+  readonly node: ClusterNode | undefined;
+  readonly notes: readonly string[];
+}
+
+/** Fills the store from manifests. If any is broken, it throws and the store is untouched. */
+export async function readManifests(options: ManifestOptions): Promise<ManifestReport> {
+  const { manifests, notes } = await loadAll(options);
+  const objects = combine(manifests, options.store.nodeName);
+  for (const service of objects.services.values()) options.store.putService(service);
+  for (const slice of objects.slices.values()) options.store.putSlice(slice);
+  if (objects.node) options.store.putNode(objects.node);
+  return { notes: [...notes, ...objects.notes, ...assumptions(manifests, options.store.nodeName)] };
+}
+
+export async function loadAll({ paths, stdin }: ManifestOptions): Promise<{ manifests: Manifest[]; notes: string[] }> {
+  const { files, notes } = await listFiles(paths);
+  const manifests: Manifest[] = [];
+  for (const file of files) manifests.push(await loadManifest(file, stdin));
+  return { manifests, notes };
+}
+
+export async function loadManifest(path: string, stdin: ManifestOptions["stdin"]): Promise<Manifest> {
+  const source = path === STANDARD_INPUT ? "standard input" : path;
+  try {
+    const bytes = await (path === STANDARD_INPUT ? collectBytes(stdin ?? process.stdin) : readBytes(path));
+    return await Manifest.parse(source, bytes);
+  } catch (error) {
+    throw fileError(source, error);
+  }
+}
+
+/** Like kubectl, takes a directory's `.yaml`, `.yml` and `.json` files in name order, and does not descend. */
+export async function listFiles(paths: readonly string[]): Promise<{ files: string[]; notes: string[] }> {
+  const files: string[] = [];
+  const notes: string[] = [];
+  for (const path of paths) {
+    try {
+      if (path === STANDARD_INPUT || !(await stat(path)).isDirectory()) {
+        files.push(path);
+        continue;
+      }
+      // Hidden entries are editors' working files, or the inner directories of a ConfigMap volume.
+      const entries = (await readdir(path, { withFileTypes: true })).filter(({ name }) => !name.startsWith("."));
+      for (const entry of entries.sort((a, b) => (a.name < b.name ? -1 : 1))) {
+        const child = join(path, entry.name);
+        if (entry.isDirectory()) notes.push(`${printable(child)} is a subdirectory and was not read; name it with -f`);
+        else if (/(?<!^kustomization)\.(?:ya?ml|json)$/i.test(entry.name)) files.push(child);
+      }
+    } catch (error) {
+      throw fileError(path, error);
+    }
+  }
+  return { files: [...new Set(files)], notes };
+}
+
+export function combine(manifests: readonly Manifest[], nodeName: string): ObjectSet {
+  const notes = manifests.flatMap((manifest) => manifest.notes);
+  const index = <T extends ObjectName>(kind: string, objectsOf: (manifest: Manifest) => T[]): Map<string, T> => {
+    const objects = new Map<string, T>();
+    for (const manifest of manifests) {
+      for (const object of objectsOf(manifest)) {
+        const key = serviceKey(object);
+        if (objects.has(key))
+          notes.push(printable(`${manifest.source}: ${kind} ${key} replaces an earlier definition`));
+        objects.set(key, object);
+      }
+    }
+    return objects;
+  };
+  const services = index("Service", (manifest) => manifest.services);
+  const slices = index("EndpointSlice", (manifest) => manifest.slices);
+
+  // A cluster's dump holds both forms, and only the slices have hints, conditions and both families.
+  const mirrored = index("Endpoints", (manifest) => manifest.mirroredSlices);
+  const sliced = new Set(mirrored.size > 0 ? Array.from(slices.values(), ownerOf) : []);
+  for (const [key, slice] of mirrored) if (!sliced.has(ownerOf(slice))) slices.set(key, slice);
+
+  const node = manifests.flatMap((manifest) => manifest.nodes).findLast(({ name }) => name === nodeName);
+  return { services, slices, node, notes };
+}
+
+/** What has to be assumed when these manifests are all there is. */
+export function assumptions(manifests: readonly Manifest[], nodeName: string): string[] {
+  const notes = manifests.every(({ services }) => services.length === 0) ? ["the manifests hold no Service"] : [];
+  const names = manifests.flatMap(({ nodes }) => nodes.map(({ name }) => name));
+  if (names.includes(nodeName)) return notes;
+  const shown = names.length > 3 ? [...names.slice(0, 3), "..."] : names;
+  const others = names.length > 0 ? `; --hostname-override can choose one of ${shown.join(", ")}` : "";
+  const assumed = "assuming it has no zone, no node IP and no pod CIDR";
+  return [...notes, printable(`the manifests hold no Node named ${nodeName}: ${assumed}${others}`)];
+}
