@@ -1,0 +1,42 @@
+/** Every echo server answers each request with "<its address> <the source it saw> <the request>". */
+import { createServer } from "node:net";
+import { addressesAt, ECHO_PORT, HOST_DAEMON_PORT, NETWORKS } from "../topology.js";
+import { probe, type Target } from "./clients.js";
+import { boundDatagramSocket, boundDescriptor, type Binding } from "./sockets.js";
+
+export interface Server {
+  close(): void;
+}
+
+const unmapped = (address = ""): string => address.replace(/^::ffff:/, "");
+
+export function serveEcho(binding: Binding): Server {
+  if (binding.protocol === "UDP") {
+    const server = boundDatagramSocket(binding);
+    return server.on("message", (request, peer) => {
+      server.send(`${binding.address} ${peer.address} ${request}`, peer.port, peer.address, () => {});
+    });
+  }
+  return createServer((stream) => {
+    const names = `${unmapped(stream.localAddress)} ${unmapped(stream.remoteAddress)}`;
+    stream.on("data", (request) => stream.write(`${names} ${request}`)).on("error", () => stream.destroy());
+  }).listen({ fd: boundDescriptor(binding) });
+}
+
+/** Answers each datagram with what `upstream` answers, as a DNS cache does on a miss. */
+export function serveRelay(binding: Binding, upstream: Target): Server {
+  const server = boundDatagramSocket(binding);
+  return server.on("message", async (request, peer) => {
+    const { outcome, source } = await probe(upstream);
+    if (source) server.send(`${outcome} ${source} ${request}`, peer.port, peer.address, () => {});
+  });
+}
+
+export function serveStandardEchoes(): void {
+  for (const place of ["pod-1", "pod-2", "node-b", "node"] as const) {
+    for (const address of NETWORKS.flatMap((net) => addressesAt(place, net))) {
+      for (const protocol of ["TCP", "UDP", "SCTP"] as const) serveEcho({ place, protocol, address, port: ECHO_PORT });
+    }
+  }
+  serveEcho({ place: "node", protocol: "TCP", address: "::", port: HOST_DAEMON_PORT });
+}

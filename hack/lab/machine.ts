@@ -1,0 +1,68 @@
+/** Boots a Linux kernel that has IPVS, with no need for hardware virtualisation. */
+import { once } from "node:events";
+import { existsSync, mkdirSync, symlinkSync } from "node:fs";
+import { createServer, type Socket } from "node:net";
+import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import { ROOT } from "../root.js";
+import { startDaemon } from "./daemon.js";
+import { CACHE, runInstaller, tool } from "./tools.js";
+import { API_SERVER, CONTROL_PORT } from "./topology.js";
+
+/** User-Mode Linux is quick but has only legacy iptables. QEMU has nft, and runs JavaScript 20 times slower. */
+export type KernelKind = "uml" | "qemu";
+
+const INIT = join(ROOT, "hack/lab/init.sh");
+const QEMU_KERNEL = join(CACHE, "kernel");
+const BOOT_LIMIT_MS = { uml: 90_000, qemu: 240_000 };
+const BOOT_ATTEMPTS = 2;
+
+export function installKernel(kind: KernelKind): void {
+  mkdirSync("/lib/modules", { recursive: true }); // The node mounts its own modules over this.
+  tool(kind === "uml" ? "linux.uml" : "qemu-system-x86_64");
+  if (kind === "uml" || existsSync(join(QEMU_KERNEL, "initrd.gz"))) return;
+  for (const name of ["cpio", "xz", "modprobe"] as const) tool(name);
+  runInstaller(join(ROOT, "hack/lab/fetch-kernel.sh"), QEMU_KERNEL);
+}
+
+function commandLine(kind: KernelKind, dir: string, memory: string): [string, string[]] {
+  const settings = [`LAB_KERNEL=${kind}`, `LAB_DIR=${dir}`, "quiet"];
+  if (kind === "uml") {
+    const root = ["root=/dev/root", "rootfstype=hostfs", "rootflags=/", "ro", `init=${INIT}`];
+    const devices = ["con=null", "con0=null,fd:1", "vec0:transport=tap,ifname=tap0"];
+    return [tool("linux.uml"), [`mem=${memory}`, `uml_dir=${dir}`, ...root, ...devices, ...settings]];
+  }
+  const options = [
+    ["-accel", "tcg", "-cpu", "max", "-smp", "2", "-m", memory, "-nographic", "-no-reboot"],
+    ["-kernel", join(QEMU_KERNEL, "vmlinuz"), "-initrd", join(QEMU_KERNEL, "initrd.gz")],
+    ["-append", ["console=ttyS0", "panic=-1", "mitigations=off", `LAB_INIT=${INIT}`, ...settings].join(" ")],
+    ["-virtfs", "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap"],
+    ["-virtfs", `local,path=${dir},mount_tag=work,security_model=none`],
+    ["-nic", "tap,ifname=tap0,script=no,downscript=no,model=virtio-net-pci"],
+  ];
+  return [tool("qemu-system-x86_64"), options.flat()];
+}
+
+/** Returns the connection to the node's agent. A boot that hangs is tried again; one that fails is not. */
+export async function bootMachine(kind: KernelKind, dir: string, memory: string): Promise<Socket> {
+  symlinkSync(kind === "uml" ? "/usr/lib/uml/modules" : join(QEMU_KERNEL, "root/lib/modules"), join(dir, "modules"));
+  symlinkSync(ROOT, join(dir, "checkout"));
+  const server = createServer({ noDelay: true }).listen(CONTROL_PORT, API_SERVER);
+  const called = once(server, "connection").then(([socket]) => socket as Socket);
+  for (let attempt = 1; ; attempt++) {
+    const machine = startDaemon(join(dir, "console.log"), ...commandLine(kind, dir, memory));
+    const result = await Promise.race([
+      called,
+      machine.exited.then(() => "stopped" as const),
+      sleep(BOOT_LIMIT_MS[kind], "hung" as const, { ref: false }),
+    ]);
+    if (typeof result !== "string") {
+      server.close();
+      return result;
+    }
+    if (result === "stopped" || attempt === BOOT_ATTEMPTS) {
+      throw new Error(`the node ${result} while booting:\n${machine.tail()}`);
+    }
+    await machine.kill();
+  }
+}

@@ -1,0 +1,105 @@
+/** Finds the programs that the end-to-end tests need, and installs those that are missing. */
+import { execFileSync, spawnSync } from "node:child_process";
+import { existsSync, mkdirSync } from "node:fs";
+import { homedir } from "node:os";
+import { delimiter, join } from "node:path";
+
+export const CACHE =
+  process.env.LAB_CACHE ?? join(process.env.XDG_CACHE_HOME ?? join(homedir(), ".cache"), "ipvs-proxy");
+
+const KUBERNETES = "1.34.3";
+const SYSTEM_FOLDERS = ["/usr/local/sbin", "/usr/sbin", "/sbin"];
+
+/** `version` is for a program that is no use in any other. */
+type Source = { readonly debian: string } | { readonly conda: string; readonly version?: string };
+
+const SOURCES = {
+  "kube-apiserver": { conda: `kubernetes-server=${KUBERNETES}` },
+  "kube-proxy": { conda: `kubernetes-server=${KUBERNETES}`, version: `v${KUBERNETES}` },
+  kubectl: { conda: `kubernetes-client=${KUBERNETES}` },
+  etcd: { conda: "etcd" },
+  helm: { conda: "kubernetes-helm" },
+  promtool: { conda: "prometheus" },
+  actionlint: { conda: "actionlint" },
+  "linux.uml": { debian: "user-mode-linux" },
+  "qemu-system-x86_64": { debian: "qemu-system-x86" },
+  arping: { debian: "iputils-arping" },
+  conntrack: { debian: "conntrack" },
+  cpio: { debian: "cpio" },
+  debootstrap: { debian: "debootstrap" },
+  ip: { debian: "iproute2" },
+  ipset: { debian: "ipset" },
+  iptables: { debian: "iptables" },
+  ipvsadm: { debian: "ipvsadm" },
+  modprobe: { debian: "kmod" },
+  nft: { debian: "nftables" },
+  sysctl: { debian: "procps" },
+  "systemd-analyze": { debian: "systemd" },
+  xz: { debian: "xz-utils" },
+} satisfies Record<string, Source>;
+
+export type Tool = keyof typeof SOURCES;
+
+/** Returns the program's path. Call it before `enterLab`, since a lab has no way out to install from. */
+export function tool(name: Tool): string {
+  if (!find(name)) install(name);
+  const path = find(name);
+  if (!path) throw new Error(`${name} is still missing after its package was installed`);
+  return path;
+}
+
+/** Runs an installation step, one at a time however many test files ask. Its output goes to standard error. */
+export function runInstaller(command: string, ...args: string[]): void {
+  mkdirSync(CACHE, { recursive: true });
+  execFileSync("flock", [join(CACHE, "install.lock"), command, ...args], {
+    stdio: ["ignore", process.stderr.fd, "inherit"],
+    env: { ...process.env, DEBIAN_FRONTEND: "noninteractive" },
+  });
+}
+
+const condaPrefix = (spec: string): string => join(CACHE, "tools", spec.replace("=", "-"));
+/** Written last, so that an installation that was cut short is not taken for a whole one. */
+const condaStamp = (spec: string): string => join(condaPrefix(spec), "installed");
+
+function onPath(name: string): string[] {
+  return [process.env.KUBEBUILDER_ASSETS, ...(process.env.PATH ?? "").split(delimiter), ...SYSTEM_FOLDERS]
+    .flatMap((folder) => (folder ? [join(folder, name)] : []))
+    .filter((path) => existsSync(path));
+}
+
+function find(name: Tool): string | undefined {
+  const source: Source = SOURCES[name];
+  if ("debian" in source) return onPath(name)[0];
+  const { conda, version } = source;
+  const suits = (path: string): boolean =>
+    !version ||
+    String(spawnSync(path, ["--version"]).stdout)
+      .split(/\s/)
+      .includes(version);
+  return (
+    onPath(name).find(suits) ?? (existsSync(condaStamp(conda)) ? join(condaPrefix(conda), "bin", name) : undefined)
+  );
+}
+
+function install(name: Tool): void {
+  const source: Source = SOURCES[name];
+  if (process.env.LAB_DIR) throw new Error(`${name} is missing: call tool("${name}") before enterLab()`);
+  if ("debian" in source) {
+    if (onPath("apt-get").length === 0 || process.getuid?.() !== 0) {
+      throw new Error(
+        `${name} is missing. Install it (on Debian, the package ${source.debian}), or run as root there.`,
+      );
+    }
+    const script = `apt-get update -qq && apt-get install -y -qq --no-install-recommends "$0" >/dev/null`;
+    runInstaller("sh", "-c", script, source.debian);
+  } else {
+    if (onPath("micromamba").length === 0) {
+      throw new Error(
+        `${name} ${source.version ?? "of a recent version"} is missing. Put it on PATH or in $KUBEBUILDER_ASSETS, ` +
+          `or install micromamba (https://mamba.readthedocs.io), which is then used to fetch ${source.conda}.`,
+      );
+    }
+    const script = `[ -e "$2" ] || { rm -rf "$1" && micromamba create -y -q -p "$1" -c conda-forge "$0" && touch "$2"; }`;
+    runInstaller("sh", "-c", script, source.conda, condaPrefix(source.conda), condaStamp(source.conda));
+  }
+}
