@@ -17,6 +17,9 @@ const CAUSES: readonly (readonly [RegExp, KernelErrorCode])[] = [
   [/resource busy|too many links|chain_(?:user_)?del/i, "in-use"],
   [/does(?:n't| not) exist|no chain\/target|couldn't (?:load|find) target|matching rule|no such file/i, "not-found"],
   [/bad argument|unknown option|invalid|not applicable|not found|bad value/i, "invalid"],
+  // The legacy tools only say which line failed.
+  [/line \d+ failed \(-X /, "in-use"],
+  [/line \d+ failed \(-[DI] /, "not-found"],
 ];
 
 /** Runs one of the iptables tools and returns what it printed. Every way of failing is a `KernelError`. */
@@ -57,9 +60,9 @@ export function runTool(path: string, args: readonly string[], options: RunOptio
         resolve(Buffer.concat(stdout).toString());
         return;
       }
-      const message = summarize(Buffer.concat(stderr).toString());
+      const message = withFailedLine(summarize(Buffer.concat(stderr).toString()), options.input);
       const code = CAUSES.find(([pattern]) => pattern.test(message))?.[1] ?? "failed";
-      fail(code, withFailedLine(message, options.input) || `ended with ${signal ?? `status ${String(status)}`}`);
+      fail(code, message || `ended with ${signal ?? `status ${String(status)}`}`);
     });
     // Without a pid there are no pipes, as when descriptors have run out; the "error" event follows.
     if (child.pid === undefined) return;
@@ -79,5 +82,5 @@ function summarize(stderr: string): string {
 function withFailedLine(message: string, input: string | undefined): string {
   const number = /line:? (\d+)/.exec(message)?.[1];
   const line = number === undefined ? undefined : input?.split("\n")[Number(number) - 1];
-  return line === undefined ? message : `${message} (${line})`;
+  return line === undefined || line === "COMMIT" ? message : `${message} (${line})`;
 }

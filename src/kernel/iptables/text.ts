@@ -49,14 +49,13 @@ export function tableOf(saved: SavedTables, table: TableName, operation: string)
 }
 
 /** Policies are not part of a `Table`, so they print as `-`, which leaves them as they are on restoring. */
-export function formatIptablesSave(tables: ReadonlyMap<TableName, Table>): string {
+export function formatIptablesSave(tables: SavedTables): string {
   return joinLines(
-    [...tables].flatMap(([name, chains]) => [
-      `*${name}`,
-      ...Array.from(chains.keys(), declaration),
-      ...[...chains].flatMap(([chain, rules]) => appends(chain, rules)),
-      "COMMIT",
-    ]),
+    [...tables].flatMap(([name, chains]) => {
+      if (chains === "incompatible") return [`# Table '${name}' is incompatible`];
+      const rules = [...chains].flatMap(([chain, list]) => appends(chain, list));
+      return [`*${name}`, ...Array.from(chains.keys(), declaration), ...rules, "COMMIT"];
+    }),
   );
 }
 

@@ -1,0 +1,69 @@
+import type { Family } from "../../model/address.js";
+import type { SetHeader } from "../../model/ipset.js";
+import type { TableName } from "../../model/iptables.js";
+import { realKey, virtualKey } from "../../model/ipvs.js";
+import { CAPTURE_TABLE, SERVICE_DEVICE } from "../../model/network.js";
+import { KernelError } from "../errors.js";
+import { isKnownSetType } from "../ipset/canonical.js";
+import type { SetEntry } from "../ipset/text.js";
+import type { SavedTables } from "../iptables/text.js";
+import type { KernelReader } from "../kernel.js";
+import type { NodeState } from "./state.js";
+
+const TABLES: readonly TableName[] = ["raw", "mangle", "nat", "filter"];
+
+/** Reads a whole node, with the named sysctls. Sets of types that we never create are read without their members. */
+export async function captureNode(kernel: KernelReader, sysctlNames: readonly string[]): Promise<NodeState> {
+  const [IPv4, IPv6] = await Promise.all([readTables(kernel, "IPv4"), readTables(kernel, "IPv6")]);
+  const sets = await Promise.all((await kernel.ipset.listSets()).map((header) => readSet(kernel, header)));
+  const addresses = await kernel.links.listAddresses();
+  const devices = new Set([...addresses.map((entry) => entry.device), SERVICE_DEVICE]);
+  const links = await Promise.all([...devices].map((device) => kernel.links.getLink(device)));
+  const { rules, localAddresses } = await kernel.routing.readTable(CAPTURE_TABLE);
+  const values = await Promise.all(sysctlNames.map((name) => kernel.sysctl.read(name)));
+  return {
+    families: kernel.families,
+    virtuals: await readVirtuals(kernel),
+    timeouts: await kernel.ipvs.getTimeouts().catch(unless("unsupported")),
+    sets: new Map(sets.flatMap((set) => (set === undefined ? [] : [[set.header.name, set]]))),
+    tables: { IPv4, IPv6 },
+    links: links.filter((link) => link !== undefined),
+    addresses,
+    routing: {
+      gateways: await kernel.routing.listGateways(),
+      rules,
+      localRoutes: localAddresses.map((address) => ({ table: CAPTURE_TABLE, address })),
+    },
+    sysctls: new Map(sysctlNames.flatMap((name, i) => (values[i] === undefined ? [] : [[name, values[i]]]))),
+  };
+}
+
+/** Every virtual server with its real servers. */
+export async function readVirtuals({ ipvs }: KernelReader): Promise<NodeState["virtuals"]> {
+  const virtuals = await ipvs.listVirtuals();
+  const reals = await ipvs.listReals(virtuals);
+  return new Map(
+    virtuals.map((virtual, index) => [
+      virtualKey(virtual),
+      { virtual, reals: new Map(reals[index]?.map((real) => [realKey(real), real])) },
+    ]),
+  );
+}
+
+/** `undefined` if the set has been destroyed since it was listed. */
+async function readSet({ ipset }: KernelReader, header: SetHeader): Promise<SetEntry | undefined> {
+  const members = isKnownSetType(header.type) ? await ipset.listMembers(header.name).catch(unless("not-found")) : [];
+  return members && { header, members };
+}
+
+async function readTables({ iptables, families }: KernelReader, family: Family): Promise<SavedTables> {
+  const names = families.includes(family) ? TABLES : [];
+  return new Map(await Promise.all(names.map(async (name) => [name, await iptables.readTable(family, name)] as const)));
+}
+
+function unless(code: KernelError["code"]): (error: unknown) => undefined {
+  return (error) => {
+    if (error instanceof KernelError && error.code === code) return undefined;
+    throw error;
+  };
+}
