@@ -1,0 +1,29 @@
+import type { FlagSpec } from "../config/flags.js";
+import type { Command } from "./command.js";
+
+export interface CommandEntry {
+  readonly name: string;
+  readonly summary: string;
+  /** Arguments after the command's name. */
+  readonly example: string;
+  /** Exits 2 on any failure, which leaves 1 to mean "found something". */
+  readonly readOnly?: true;
+  /** Only the chosen command's modules are loaded. */
+  load(): Promise<{ command: Command }>;
+}
+
+export const RUN: CommandEntry = {
+  name: "run",
+  summary: "Keep this node's IPVS in step with the cluster (the default)",
+  example: "--config /var/lib/kube-proxy/config.conf --hostname-override node-a",
+  load: () => import("./run.js"),
+};
+
+/** kube-proxy's flags that choose an action. They are known before `run` is loaded, as they take no value. */
+export const RUN_SWITCHES: readonly FlagSpec[] = [
+  { flag: "cleanup", help: "The same as the cleanup command" },
+  { flag: "init-only", help: "Set the sysctls and IPVS timeouts, which needs full privileges, and exit" },
+];
+
+/** A new command is one row here, and a module that exports `command`. */
+export const COMMANDS: readonly CommandEntry[] = [RUN];

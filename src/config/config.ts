@@ -1,0 +1,97 @@
+// Checks that span several settings, and the forms in which the rest of the program takes them.
+import { familyOf, isUnspecified, parseHostPort, type Address } from "../model/address.js";
+import { DEFAULT_SETTINGS, type LocalDetection, type ProxySettings } from "../model/settings.js";
+import { InputError } from "../support/errors.js";
+import { SETTINGS, type SettingName, type Values } from "./table.js";
+
+export interface ListenAddress {
+  readonly address: Address;
+  readonly port: number;
+}
+
+export interface Config extends Values {
+  /** Its `apiServerAddresses` are empty until a client has resolved them. */
+  readonly proxy: ProxySettings;
+  /** `undefined` when that server is turned off. */
+  readonly healthzListen: ListenAddress | undefined;
+  readonly metricsListen: ListenAddress | undefined;
+}
+
+export function toConfig(values: Values, hostName: string): Config {
+  check(values);
+  return {
+    ...values,
+    healthzListen: listenAddress(values.healthzBindAddress, values.healthzPort),
+    metricsListen: listenAddress(values.metricsBindAddress, values.metricsPort),
+    proxy: {
+      nodeName: (values.hostnameOverride.trim() || hostName.trim()).toLowerCase(),
+      semantics: values.semantics,
+      scheduler: values.scheduler || DEFAULT_SETTINGS.scheduler,
+      masqueradeAll: values.masqueradeAll,
+      masqueradeBit: values.masqueradeBit,
+      captureBit: values.captureBit,
+      detectLocal: localDetection(values),
+      nodePortAddresses: values.nodePortAddresses.includes("primary") ? "primary" : values.nodePortAddresses,
+      nodeIpOverride: isUnspecified(values.bindAddress) ? undefined : values.bindAddress,
+      excludeCidrs: values.excludeCidrs,
+      neverBind: values.neverBind,
+      apiServerAddresses: [],
+      drainTimeoutMs: values.drainTimeoutMs,
+    },
+  };
+}
+
+/** Names a setting as the user wrote it. */
+function nameOf(values: Values, name: SettingName): string {
+  const { field, flag = name } = SETTINGS[name];
+  return values.configFile !== "" && field !== undefined ? field : `--${flag}`;
+}
+
+function refusal(values: Values, name: SettingName, reason: string): InputError {
+  const label = nameOf(values, name);
+  return new InputError(`${label.startsWith("--") ? "" : `${values.configFile}: `}${label}: ${reason}`);
+}
+
+function check(values: Values): void {
+  const { mode, clusterCidrs, nodePortAddresses } = values;
+  if (mode !== "ipvs") {
+    const reason = "ipvs-proxy replaces only kube-proxy's IPVS mode; set it to ipvs or leave it empty";
+    throw refusal(values, "mode", `${JSON.stringify(mode)} is refused: ${reason}`);
+  }
+  if (values.syncPeriodMs === 0) throw refusal(values, "syncPeriodMs", "must be above 0");
+  if (values.syncPeriodMs < values.minSyncPeriodMs) {
+    throw refusal(values, "syncPeriodMs", `must not be below ${nameOf(values, "minSyncPeriodMs")}`);
+  }
+  if (new Set(clusterCidrs.map(familyOf)).size < clusterCidrs.length) {
+    throw refusal(values, "clusterCidrs", "expected one CIDR, or one of each family");
+  }
+  if (nodePortAddresses.includes("primary") && nodePortAddresses.length > 1) {
+    throw refusal(values, "nodePortAddresses", "primary cannot be mixed with CIDRs");
+  }
+  if (values.captureBit === values.masqueradeBit) {
+    throw refusal(values, "captureBit", `must differ from ${nameOf(values, "masqueradeBit")}`);
+  }
+}
+
+function localDetection(values: Values): LocalDetection {
+  const mode = values.detectLocalMode;
+  const required = (name: "bridgeInterface" | "interfaceNamePrefix"): string => {
+    if (values[name] === "") throw refusal(values, name, `needed when ${nameOf(values, "detectLocalMode")} is ${mode}`);
+    return values[name];
+  };
+  switch (mode) {
+    case "ClusterCIDR":
+      return { mode, cidrs: values.clusterCidrs };
+    case "NodeCIDR":
+      return { mode };
+    case "BridgeInterface":
+      return { mode, name: required("bridgeInterface") };
+    case "InterfaceNamePrefix":
+      return { mode, prefix: required("interfaceNamePrefix") };
+  }
+}
+
+/** As in kube-proxy, the old port flag completes a bare IP, and 0 turns the server off. */
+function listenAddress(text: string, oldPort: number): ListenAddress | undefined {
+  return oldPort === 0 ? undefined : (parseHostPort(text) ?? { address: text, port: oldPort });
+}

@@ -1,0 +1,133 @@
+// Reading and writing a KubeProxyConfiguration.
+import { createReadStream } from "node:fs";
+import { InputError, messageOf } from "../support/errors.js";
+import { didYouMean } from "./suggest.js";
+import { SETTING_ROWS, type Setting, type Values } from "./table.js";
+import { isRecord } from "./types.js";
+
+const HEADER = { apiVersion: "kubeproxy.config.k8s.io/v1alpha1", kind: "KubeProxyConfiguration" };
+const LARGEST_FILE_BYTES = 1024 * 1024;
+const FIELDS = new Map(
+  SETTING_ROWS.flatMap((row) => (row[1].field === undefined ? [] : [[row[1].field, row] as const])),
+);
+const SECTIONS = new Set(
+  [...FIELDS.keys()].flatMap((field) => [...field.matchAll(/\./g)].map((dot) => field.slice(0, dot.index))),
+);
+
+export async function readConfigText(path: string): Promise<string> {
+  const chunks: Buffer[] = [];
+  try {
+    for await (const chunk of createReadStream(path, { end: LARGEST_FILE_BYTES })) chunks.push(chunk as Buffer);
+  } catch (error) {
+    throw new InputError(`cannot read --config ${path}: ${messageOf(error)}`);
+  }
+  const bytes = Buffer.concat(chunks);
+  if (bytes.length > LARGEST_FILE_BYTES) throw new InputError(`${path}: a configuration file may hold at most 1 MiB`);
+  return decode(bytes);
+}
+
+/** The file starts with ASCII, so UTF-16 shows as a zero byte even without a byte-order mark. */
+function decode(bytes: Buffer): string {
+  const bigEndian = bytes[0] === 0xfe || bytes[0] === 0;
+  const wide = bytes.length % 2 === 0 && (bigEndian || bytes[0] === 0xff || bytes[1] === 0);
+  if (wide && bigEndian) bytes.swap16();
+  return bytes.toString(wide ? "utf16le" : "utf8").replace(/^\uFEFF/, "");
+}
+
+/** The values that the file sets. Fields that ask for the default are left out. */
+export async function parseConfigFile(path: string, text: string, warnings: string[]): Promise<Partial<Values>> {
+  const document = await findDocument(path, text, warnings);
+  const values: Record<string, unknown> = {};
+  const readSection = (section: Record<string, unknown>, prefix: string): void => {
+    for (const [key, raw] of Object.entries(section)) {
+      const field = prefix + key;
+      const row = FIELDS.get(field);
+      if (row !== undefined) {
+        const value = readField(path, row[1], raw);
+        if (value !== undefined) values[row[0]] = value;
+      } else if (SECTIONS.has(field)) {
+        if (isRecord(raw)) readSection(raw, `${field}.`);
+        else if (raw !== null) throw new InputError(`${path}: ${field}: expected a mapping, got ${describe(raw)}`);
+      } else if (!Object.hasOwn(HEADER, field)) {
+        const hint = didYouMean(field, [...FIELDS.keys(), ...SECTIONS]);
+        warnings.push(`${path}: unknown field ${field} is ignored${hint}`);
+      }
+    }
+  };
+  readSection(document, "");
+  return values;
+}
+
+function readField(path: string, { type, field = "", keepsZero }: Setting, raw: unknown): unknown {
+  if (raw === null || raw === "") return undefined;
+  const value = type.fromFile(raw);
+  if (value === undefined) throw new InputError(`${path}: ${field}: expected ${type.expected}, got ${describe(raw)}`);
+  return value === 0 && !keepsZero ? undefined : value;
+}
+
+/** Never follows nesting: aliases can make a small file stand for a huge value. */
+function describe(raw: unknown, nested = false): string {
+  if (Array.isArray(raw))
+    return nested
+      ? "a list"
+      : `[${raw
+          .slice(0, 8)
+          .map((item) => describe(item, true))
+          .join(", ")}]`;
+  if (isRecord(raw)) return "a mapping";
+  return raw === undefined ? "nothing" : JSON.stringify(raw).slice(0, 100);
+}
+
+async function findDocument(path: string, text: string, warnings: string[]): Promise<Record<string, unknown>> {
+  const documents = (await parseYaml(path, text, warnings)).filter(isRecord);
+  // A kubeadm file holds several kinds.
+  const [document, second] = documents.filter(({ kind }) => kind === HEADER.kind);
+  if (document === undefined) {
+    throw new InputError(`${path}: kind: expected ${HEADER.kind}, got ${describe(documents[0]?.kind)}`);
+  }
+  if (second !== undefined) throw new InputError(`${path}: holds more than one ${HEADER.kind}`);
+  if (document.apiVersion !== HEADER.apiVersion) {
+    throw new InputError(`${path}: apiVersion: expected ${HEADER.apiVersion}, got ${describe(document.apiVersion)}`);
+  }
+  return document;
+}
+
+async function parseYaml(path: string, text: string, warnings: string[]): Promise<unknown[]> {
+  const yaml = await import("js-yaml");
+  const explain = (error: unknown): string =>
+    error instanceof yaml.YAMLException && isRecord(error.mark)
+      ? `${path}:${error.mark.line + 1}: ${error.reason}`
+      : `${path}: ${messageOf(error)}`;
+  try {
+    return yaml.loadAll(text);
+  } catch (strictError) {
+    // kube-proxy runs with a repeated key, and takes the last.
+    try {
+      const documents = yaml.loadAll(text, null, { json: true });
+      warnings.push(`${explain(strictError)}; the last one counts`);
+      return documents;
+    } catch (error) {
+      throw new InputError(explain(error));
+    }
+  }
+}
+
+/** The values as a KubeProxyConfiguration that reads back the same. */
+export function toDocument(values: Values): Record<string, unknown> {
+  const document: Record<string, unknown> = { ...HEADER };
+  for (const [field, [name, { type }]] of FIELDS) {
+    const encoded = type.toFile(values[name]);
+    if (encoded === undefined) continue;
+    const keys = field.split(".");
+    const leaf = keys.pop() ?? field;
+    const section = keys.reduce((parent, key) => (parent[key] ??= {}) as Record<string, unknown>, document);
+    section[leaf] = encoded;
+  }
+  return document;
+}
+
+/** Our own settings, by flag name. The file has no place for them. */
+export function toOwnDocument(values: Values): Record<string, unknown> {
+  const own = SETTING_ROWS.filter(([, setting]) => setting.own);
+  return Object.fromEntries(own.map(([name, { flag = name, type }]) => [flag, type.toFile(values[name])]));
+}

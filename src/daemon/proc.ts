@@ -1,0 +1,50 @@
+// What Linux tells any user about processes. On other systems, and for a process that has gone, nothing is known.
+import { readFileSync, statSync } from "node:fs";
+
+const CAP_NET_ADMIN = 1n << 12n;
+
+export interface ProcessStatus {
+  readonly parent: number;
+  readonly uid: number;
+  readonly netAdmin: boolean;
+}
+
+export class Proc {
+  constructor(readonly root = "/proc") {}
+
+  read(path: string): string | undefined {
+    try {
+      return readFileSync(`${this.root}/${path}`, "latin1");
+    } catch {
+      return undefined;
+    }
+  }
+
+  /** Tells a process from a later one with its id. A zombie has none. */
+  startTime(pid: number): string | undefined {
+    const stat = this.read(`${pid}/stat`);
+    const fields = stat?.slice(stat.lastIndexOf(")") + 2).split(" ");
+    return fields?.[0] === "Z" ? undefined : fields?.[19];
+  }
+
+  /** Each namespace's files have inodes of their own. Unlike `ns/net`, they need no right to trace the process. */
+  networkNamespace(pid: number | "self"): number | undefined {
+    try {
+      return statSync(`${this.root}/${pid}/net/dev`).ino;
+    } catch {
+      return undefined;
+    }
+  }
+
+  status(pid: number | "self"): ProcessStatus | undefined {
+    const pattern = /^PPid:\s+(\d+)$.*^Uid:\s+\d+\s+(\d+).*^CapEff:\s+([\da-f]+)$/ms;
+    const [, parent, uid, capabilities] = pattern.exec(this.read(`${pid}/status`) ?? "") ?? [];
+    if (capabilities === undefined) return undefined;
+    return { parent: Number(parent), uid: Number(uid), netAdmin: (BigInt(`0x${capabilities}`) & CAP_NET_ADMIN) !== 0n };
+  }
+}
+
+/** Root, or the user we run as. */
+export function isTrustedUser(uid: number): boolean {
+  return uid === 0 || uid === process.geteuid?.();
+}
