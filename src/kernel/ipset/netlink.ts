@@ -1,0 +1,115 @@
+import type { Member, SetHeader, SetType } from "../../model/ipset.js";
+import type { IpsetWrite } from "../../model/writes.js";
+import { Errno } from "../../netlink/errors.js";
+import { Bus } from "../../netlink/wire.js";
+import { applyInRuns, Channel, unless, type Meaning, type NetlinkOptions } from "../channel.js";
+import { KernelError, type Failure } from "../errors.js";
+import {
+  decodeLowestRevision,
+  decodeMembers,
+  decodeSets,
+  encodeGreeting,
+  encodeListMembers,
+  encodeListSets,
+  encodeTypeQuery,
+  encodeWrite,
+} from "./codec.js";
+import type { Ipset } from "./interface.js";
+
+const NO_IPSET = 'this kernel has no ipset: run "modprobe ip_set" on the host, or boot one built with CONFIG_IP_SET';
+
+/** ipset has error numbers of its own, above the errno range. */
+const MEANINGS: Readonly<Record<number, Meaning>> = {
+  [Errno.ENOENT]: ["not-found", "no such set"],
+  [Errno.EEXIST]: ["exists", "a set of that name exists, with other settings"],
+  [Errno.EPROTONOSUPPORT]: ["unsupported", NO_IPSET],
+  4097: ["invalid", "it does not suit the set's type or family"],
+  4098: ["unsupported", "this kernel lacks the set type"],
+  4099: ["full", "the kernel holds as many sets as it can"],
+  4100: ["in-use", "a rule or another set refers to it"],
+  4101: ["not-found", "the second set does not exist"],
+  4102: ["invalid", "the sets differ in type or family"],
+  4104: ["invalid", "the prefix length is out of range"],
+  4106: ["invalid", "the set type does not have that family"],
+  4109: ["invalid", "the set holds IPv4 addresses"],
+  4110: ["invalid", "the set holds IPv6 addresses"],
+  4352: ["full", "the set is full"],
+  4353: ["invalid", "a set cannot hold the zero address"],
+  4354: ["invalid", "the protocol is invalid"],
+  4355: ["invalid", "the set needs a protocol"],
+};
+
+/** Throws `unsupported` or `permission`, with what to do about it. */
+export function openIpset(options: NetlinkOptions = {}): Promise<NetlinkIpset> {
+  const channel = new Channel<IpsetWrite>(Bus.netfilter, options, (errno) => MEANINGS[errno]);
+  return channel.probe(async () => {
+    const greeted = channel.send("open ipset", [undefined], { encode: encodeGreeting, isSlow: () => true });
+    // This is how nfnetlink says that it found no such subsystem.
+    const present = await unless(
+      "invalid",
+      false,
+      greeted.then(() => true),
+    );
+    if (!present) throw new KernelError("unsupported", "open ipset", NO_IPSET);
+    return new NetlinkIpset(channel);
+  });
+}
+
+export class NetlinkIpset implements Ipset {
+  private readonly revisions = new Map<SetType, number>();
+
+  constructor(private readonly channel: Channel<IpsetWrite>) {}
+
+  listSets(): Promise<SetHeader[]> {
+    return this.channel.dump("list sets", undefined, { encode: encodeListSets, decode: decodeSets });
+  }
+
+  listMembers(set: string): Promise<Member[]> {
+    return this.channel.dump(`list set ${set}`, set, { encode: encodeListMembers, decode: decodeMembers });
+  }
+
+  supportsType(type: SetType): Promise<boolean> {
+    return unless(
+      "unsupported",
+      false,
+      this.revisionOf(type).then(() => true),
+    );
+  }
+
+  apply(writes: readonly IpsetWrite[]): Promise<Failure<IpsetWrite>[]> {
+    return applyInRuns(writes, typeCreatedBy, async (run, first) => {
+      const type = typeCreatedBy(first);
+      const revision = type === undefined ? 0 : await this.revisionOf(type);
+      return this.channel.apply(run, {
+        encode: (writer, write) => encodeWrite(writer, write, revision),
+        // Both wait until no packet is looking at the set.
+        isSlow: (write) => write.kind === "swap-sets" || write.kind === "destroy-set",
+      });
+    });
+  }
+
+  close(): void {
+    this.channel.close();
+  }
+
+  /**
+   * The lowest revision does all that we need. An older `ipset` cannot list a set of a newer one, and Calico, which
+   * lists every set, then fails. Asking also loads the type's module.
+   */
+  private async revisionOf(type: SetType): Promise<number> {
+    const known = this.revisions.get(type);
+    if (known !== undefined) return known;
+    const operation = `look up set type ${type}`;
+    const lookup = { encode: encodeTypeQuery, decode: decodeLowestRevision, isSlow: () => true };
+    const [lowest] = await this.channel.lookUp(operation, [type], lookup);
+    if (lowest === undefined) throw new KernelError("unsupported", operation, "this kernel lacks the set type");
+    // Revision 0 of the hashes with ports knows no SCTP, and `ipset` does not know that revision.
+    const revision = Math.max(lowest, type.startsWith("hash:ip,port") ? 1 : 0);
+    this.revisions.set(type, revision);
+    return revision;
+  }
+}
+
+function typeCreatedBy(write: IpsetWrite): SetType | undefined {
+  return write.kind === "create-set" ? write.spec.type : undefined;
+}

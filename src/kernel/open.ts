@@ -1,0 +1,61 @@
+import { FAMILIES } from "../model/address.js";
+import type { Log } from "../support/log.js";
+import { requireLinux } from "./channel.js";
+import { NetlinkConntrack } from "./conntrack/netlink.js";
+import { KernelError } from "./errors.js";
+import { openIpset } from "./ipset/netlink.js";
+import { openIptables, type CommandIptables } from "./iptables/command.js";
+import { openIpvs, type NetlinkIpvs } from "./ipvs/netlink.js";
+import type { Kernel } from "./kernel.js";
+import { NetlinkLinks } from "./links/netlink.js";
+import { NetlinkRouting } from "./routing/netlink.js";
+import type { SysctlReader } from "./sysctl/interface.js";
+import { ProcSysctl } from "./sysctl/proc.js";
+
+export interface KernelOptions {
+  readonly iptablesBackend?: "auto" | "legacy" | "nft" | undefined;
+  readonly log?: Log | undefined;
+}
+
+/** Opens this host's kernel. If it will not do, throws `unsupported` or `permission` with one line of advice. */
+export async function openKernel({ iptablesBackend, log }: KernelOptions = {}): Promise<Kernel> {
+  requireLinux();
+  const opening = [openIpvs(), openIpset(), openIptables({ backend: iptablesBackend, log })] as const;
+  const outcomes = await Promise.allSettled(opening);
+  const links = new NetlinkLinks();
+  const routing = new NetlinkRouting();
+  const conntrack = new NetlinkConntrack();
+  const sysctl = new ProcSysctl();
+  const close = (): void => {
+    for (const outcome of outcomes) if (outcome.status === "fulfilled") outcome.value.close();
+    for (const facility of [links, routing, conntrack]) facility.close();
+  };
+  try {
+    // Without the privilege no module can be loaded, so whatever else seems to be missing may not be.
+    for (const outcome of outcomes) if (outcome.status === "rejected" && isDenial(outcome.reason)) throw outcome.reason;
+    const [ipvs, ipset, iptables] = await Promise.all(opening);
+    const reason = await whyNoIpv6(sysctl, ipvs, iptables);
+    if (reason !== undefined) log?.info({ reason }, "serving IPv4 only");
+    const families = reason === undefined ? FAMILIES : (["IPv4"] as const);
+    return { families, ipvs, ipset, iptables, links, routing, conntrack, sysctl, close };
+  } catch (error) {
+    close();
+    throw error;
+  }
+}
+
+function isDenial(error: unknown): boolean {
+  return error instanceof KernelError && error.code === "permission";
+}
+
+async function whyNoIpv6(
+  sysctl: SysctlReader,
+  ipvs: NetlinkIpvs,
+  iptables: CommandIptables,
+): Promise<string | undefined> {
+  const disabled = await sysctl.read("net.ipv6.conf.all.disable_ipv6");
+  if (disabled === undefined) return "this kernel has no IPv6";
+  if (disabled !== "0") return "net.ipv6.conf.all.disable_ipv6 is set";
+  if (!iptables.families.includes("IPv6")) return "this host has no ip6tables";
+  return (await ipvs.supportsIpv6()) ? undefined : "this kernel's IPVS was built without IPv6";
+}

@@ -1,0 +1,125 @@
+// Routes and policy rules over rtnetlink: linux/rtnetlink.h and linux/fib_rules.h. Their headers have one layout.
+import { familyOf, hostPrefixLength, type Address, type Family } from "../../model/address.js";
+import type { MarkRule } from "../../model/network.js";
+import type { RoutingWrite } from "../../model/writes.js";
+import { malformed } from "../../netlink/errors.js";
+import type { Attributes, Message } from "../../netlink/reader.js";
+import { align, FAMILY_NUMBERS, familyNumbered, RequestFlag } from "../../netlink/wire.js";
+import type { MessageWriter } from "../../netlink/writer.js";
+
+const Type = {
+  "add-local-route": 24,
+  "delete-local-route": 25,
+  getRoute: 26,
+  "add-mark-rule": 32,
+  "delete-mark-rule": 33,
+  getRule: 34,
+} as const;
+const HEADER_SIZE = 12;
+const Header = { family: 0, destinationLength: 1, sourceLength: 2, tos: 3, kind: 7, flags: 8 } as const;
+const Route = { destination: 1, device: 4, gateway: 5, nextHops: 9, table: 15, via: 18 } as const;
+const Rule = { priority: 6, mark: 10, table: 15, mask: 16 } as const;
+/** Input and output device, user, protocol, and source and destination port. */
+const OTHER_SELECTORS = [3, 17, 20, 22, 23, 24];
+const LOOK_UP_TABLE = 1;
+const INVERTED = 0x2;
+const LOCAL_ROUTE = 2;
+const HOST_SCOPE = 254;
+/** The origin that `ip route add` records. */
+const ORIGIN_BOOT = 3;
+const LOOPBACK_INDEX = 1;
+const NEXT_HOP_HEADER_SIZE = 8;
+
+export const MAIN_TABLE = 254;
+
+export interface TableQuery {
+  readonly family: Family;
+  readonly table: number;
+}
+
+export function encodeWrite(writer: MessageWriter, write: RoutingWrite): void {
+  const adds = write.kind === "add-mark-rule" || write.kind === "add-local-route";
+  writer.begin(Type[write.kind], adds ? RequestFlag.create | RequestFlag.exclusive : 0);
+  if ("rule" in write) {
+    writer.headerBytes(FAMILY_NUMBERS[write.rule.family]);
+    writer.headerBytes(0, 0, 0, LOOK_UP_TABLE);
+    writer.headerU32(0);
+    writer.u32(Rule.priority, write.rule.priority);
+    writer.u32(Rule.mark, write.rule.mark);
+    writer.u32(Rule.mask, write.rule.mark);
+    writer.u32(Rule.table, write.rule.table);
+  } else {
+    const family = familyOf(write.address);
+    writer.headerBytes(FAMILY_NUMBERS[family], hostPrefixLength(family));
+    writer.headerBytes(0, adds ? ORIGIN_BOOT : 0, HOST_SCOPE, LOCAL_ROUTE);
+    writer.headerU32(0);
+    writer.address(Route.destination, write.address);
+    writer.u32(Route.device, LOOPBACK_INDEX);
+    writer.u32(Route.table, write.table);
+  }
+}
+
+function beginDump(writer: MessageWriter, type: number, family: Family): void {
+  writer.begin(type, RequestFlag.dump);
+  writer.headerBytes(FAMILY_NUMBERS[family]);
+  writer.headerU32(0);
+  writer.headerU32(0);
+}
+
+export function encodeListRules(writer: MessageWriter, { family }: TableQuery): void {
+  beginDump(writer, Type.getRule, family);
+}
+
+/** Naming the table spares us the local table, which has a route per Service address. Old kernels send all anyway. */
+export function encodeListRoutes(writer: MessageWriter, { family, table }: TableQuery): void {
+  beginDump(writer, Type.getRoute, family);
+  writer.u32(Route.table, table);
+}
+
+/** The attributes of a route or rule, if it is of that family and table. */
+function fieldsIn(message: Message, { family, table }: TableQuery): Attributes | undefined {
+  if (message.u8(Header.family) !== FAMILY_NUMBERS[family]) return undefined;
+  const fields = message.attributes(HEADER_SIZE);
+  return fields.has(Route.table) && fields.u32(Route.table) === table ? fields : undefined;
+}
+
+export function decodeMarkRules(message: Message, rules: MarkRule[], query: TableQuery): void {
+  const fields = fieldsIn(message, query);
+  if (!fields?.has(Rule.mark) || !fields.has(Rule.mask) || message.u8(Header.kind) !== LOOK_UP_TABLE) return;
+  const mark = fields.u32(Rule.mark);
+  const selectsMore =
+    [Header.destinationLength, Header.sourceLength, Header.tos].some((offset) => message.u8(offset) !== 0) ||
+    OTHER_SELECTORS.some((type) => fields.has(type));
+  if (selectsMore || fields.u32(Rule.mask) !== mark || message.u32(Header.flags) & INVERTED) return;
+  const priority = fields.has(Rule.priority) ? fields.u32(Rule.priority) : 0;
+  rules.push({ family: query.family, priority, mark, table: query.table });
+}
+
+export function decodeLocalRoutes(message: Message, addresses: Address[], query: TableQuery): void {
+  const isHost = message.u8(Header.destinationLength) === hostPrefixLength(query.family);
+  const fields = isHost && message.u8(Header.kind) === LOCAL_ROUTE ? fieldsIn(message, query) : undefined;
+  if (fields?.has(Route.device) && fields.u32(Route.device) === LOOPBACK_INDEX) {
+    addresses.push(fields.address(Route.destination, query.family));
+  }
+}
+
+export function decodeGateways(message: Message, gateways: Address[], query: TableQuery): void {
+  const fields = message.u8(Header.destinationLength) === 0 ? fieldsIn(message, query) : undefined;
+  if (!fields) return;
+  gateways.push(...gatewayIn(fields, query.family));
+  if (!fields.has(Route.nextHops)) return;
+  const hops = fields.payload(Route.nextHops);
+  for (let at = 0; at < hops.size; at += align(hops.u16(at))) {
+    if (hops.u16(at) < NEXT_HOP_HEADER_SIZE) throw malformed("a next hop has an impossible length");
+    gateways.push(...gatewayIn(hops.slice(at, hops.u16(at)).attributes(NEXT_HOP_HEADER_SIZE), query.family));
+  }
+}
+
+function gatewayIn(hop: Attributes, family: Family): Address[] {
+  if (hop.has(Route.gateway)) return [hop.address(Route.gateway, family)];
+  if (!hop.has(Route.via)) return [];
+  // A next hop in the other family.
+  const via = hop.payload(Route.via);
+  const viaFamily = familyNumbered(via.u16(0));
+  return viaFamily ? [via.address(2, viaFamily)] : [];
+}

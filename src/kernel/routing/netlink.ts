@@ -1,0 +1,85 @@
+import { FAMILIES, familyOf, type Address, type Family } from "../../model/address.js";
+import type { MarkRule, RoutingTable } from "../../model/network.js";
+import type { RoutingWrite } from "../../model/writes.js";
+import type { Listing } from "../../netlink/dump.js";
+import { Bus } from "../../netlink/wire.js";
+import { applyInRuns, Channel, unless, type NetlinkOptions } from "../channel.js";
+import { KernelError, type Failure } from "../errors.js";
+import {
+  decodeGateways,
+  decodeLocalRoutes,
+  decodeMarkRules,
+  encodeListRoutes,
+  encodeListRules,
+  encodeWrite,
+  MAIN_TABLE,
+  type TableQuery,
+} from "./codec.js";
+import type { Routing } from "./interface.js";
+
+export class NetlinkRouting implements Routing {
+  private readonly channel: Channel<RoutingWrite>;
+  private readonly familiesWithTables = new Set<Family>();
+
+  constructor(options: NetlinkOptions = {}) {
+    this.channel = new Channel(Bus.route, options);
+  }
+
+  async listGateways(): Promise<Address[]> {
+    const gateways: Address[] = [];
+    for (const family of FAMILIES) {
+      gateways.push(...(await this.listRoutes({ family, table: MAIN_TABLE }, decodeGateways)));
+    }
+    return [...new Set(gateways)];
+  }
+
+  async readTable(table: number): Promise<RoutingTable> {
+    let rules: MarkRule[] = [];
+    let localAddresses: Address[] = [];
+    for (const family of FAMILIES) {
+      const ofFamily = await this.listRules({ family, table });
+      if (!ofFamily) continue;
+      rules = rules.concat(ofFamily);
+      localAddresses = localAddresses.concat(await this.listRoutes({ family, table }, decodeLocalRoutes));
+    }
+    return { rules, localAddresses };
+  }
+
+  async supportsPolicyRouting(family: Family): Promise<boolean> {
+    return this.familiesWithTables.has(family) || (await this.listRules({ family, table: MAIN_TABLE })) !== undefined;
+  }
+
+  apply(writes: readonly RoutingWrite[]): Promise<Failure<RoutingWrite>[]> {
+    const familyIn = (write: RoutingWrite): Family => ("rule" in write ? write.rule.family : familyOf(write.address));
+    return applyInRuns(
+      writes,
+      (write) => `${write.kind} ${familyIn(write)}`,
+      async (run, first) => {
+        const family = familyIn(first);
+        // A kernel with only the main table would accept the route and put it there, taking all of an address's ports.
+        if (await this.supportsPolicyRouting(family)) return this.channel.apply(run, { encode: encodeWrite });
+        const code = first.kind.startsWith("delete") ? "not-found" : "unsupported";
+        const option = family === "IPv4" ? "CONFIG_IP_MULTIPLE_TABLES" : "CONFIG_IPV6_MULTIPLE_TABLES";
+        throw new KernelError(code, `${family} policy routing`, `this kernel was built without ${option}`);
+      },
+    );
+  }
+
+  close(): void {
+    this.channel.close();
+  }
+
+  /** `undefined` if the kernel has no policy routing for the family. */
+  private async listRules(query: TableQuery): Promise<MarkRule[] | undefined> {
+    const listing = { encode: encodeListRules, decode: decodeMarkRules };
+    const listed = this.channel.dump(`list ${query.family} routing rules`, query, listing);
+    const rules = await unless("unsupported", undefined, listed);
+    if (rules) this.familiesWithTables.add(query.family);
+    return rules;
+  }
+
+  private listRoutes(query: TableQuery, decode: Listing<TableQuery, Address>["decode"]): Promise<Address[]> {
+    const operation = `list ${query.family} routing table ${query.table}`;
+    return unless("not-found", [], this.channel.dump(operation, query, { encode: encodeListRoutes, decode }));
+  }
+}

@@ -1,0 +1,56 @@
+import { constants, readFileSync } from "node:fs";
+import { writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import { messageOf } from "../../support/errors.js";
+import { KernelError, type KernelErrorCode } from "../errors.js";
+import type { Sysctl } from "./interface.js";
+
+const NAME = /^[\w-]+(?:\.[\w-]+)+$/;
+const DENIED = "not permitted: run in a privileged container, or set it on the host";
+const MEANINGS: Readonly<Record<string, readonly [KernelErrorCode, string]>> = {
+  ENOENT: ["not-found", "this kernel has no such setting"],
+  ENOTDIR: ["not-found", "this kernel has no such setting"],
+  EINVAL: ["invalid", "the kernel refuses that value"],
+  EACCES: ["permission", DENIED],
+  EPERM: ["permission", DENIED],
+  EROFS: ["permission", DENIED],
+};
+
+export class ProcSysctl implements Sysctl {
+  /** `root` is where /proc and /sys are found. */
+  constructor(private readonly root = "/") {}
+
+  /** These files live in memory, so reading at once is quicker than a trip through the thread pool. */
+  read(name: string): Promise<string | undefined> {
+    try {
+      return Promise.resolve(readFileSync(this.pathOf(name), "utf8").trim());
+    } catch (cause) {
+      const error = translate(cause, `read ${name}`);
+      return error.code === "not-found" ? Promise.resolve(undefined) : Promise.reject(error);
+    }
+  }
+
+  /** In the background, since resizing the conntrack table is a write like any other. */
+  async write(name: string, value: string): Promise<void> {
+    try {
+      await writeFile(this.pathOf(name), value, { flag: constants.O_WRONLY | constants.O_TRUNC });
+    } catch (cause) {
+      throw translate(cause, `set ${name} to ${value}`);
+    }
+  }
+
+  private pathOf(name: string): string {
+    if (!NAME.test(name)) throw new KernelError("invalid", JSON.stringify(name), "this is not the name of a setting");
+    const parts = name.split(".");
+    const [area, module = "", ...parameter] = parts;
+    return area === "module"
+      ? join(this.root, "sys", "module", module, "parameters", ...parameter)
+      : join(this.root, "proc", "sys", ...parts);
+  }
+}
+
+function translate(cause: unknown, operation: string): KernelError {
+  if (cause instanceof KernelError) return cause;
+  const [code, detail] = MEANINGS[(cause as NodeJS.ErrnoException).code ?? ""] ?? ["failed", messageOf(cause)];
+  return new KernelError(code, operation, detail, { cause });
+}

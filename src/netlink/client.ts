@@ -1,0 +1,117 @@
+import { sleep, systemClock, type Clock } from "../support/clock.js";
+import { Batch, type Outcomes, type Requests } from "./batch.js";
+import { closedError, Connection } from "./connection.js";
+import { Dump, inconsistentDump, type Listing } from "./dump.js";
+import { asNetlinkError } from "./errors.js";
+import type { Transport } from "./transport.js";
+
+const MOST_IDLE_SOCKETS = 2;
+const DUMP_ATTEMPTS = 6;
+const DUMP_RETRY_STEP_MS = 10;
+
+/**
+ * Talks to one netlink bus. Each call has a socket to itself, so none waits for another, and calls that overlap have
+ * no order. A socket on which anything went astray is thrown away, with whatever may yet arrive on it.
+ */
+export class NetlinkClient {
+  private readonly idle: Connection[] = [];
+  private readonly busy = new Set<Connection>();
+  private closed = false;
+
+  constructor(
+    private readonly openTransport: () => Transport,
+    private readonly clock: Clock = systemClock,
+  ) {}
+
+  /** Sends one request per item, in order, and returns the errors. One whose fate is unknown counts as failed. */
+  async request<T>(items: readonly T[], requests: Requests<T>): Promise<Outcomes> {
+    const outcomes: Outcomes = new Map();
+    for (let start = 0, end; start < items.length; start = end) {
+      let connection: Connection | undefined;
+      end = items.length;
+      try {
+        connection = this.borrow();
+        const batch = new Batch(connection, items, start, requests, outcomes);
+        end = batch.end;
+        await batch.exchange();
+        this.giveBack(connection);
+      } catch (thrown) {
+        this.discard(connection);
+        const error = asNetlinkError(thrown);
+        // A silent kernel may still be at work: later writes could overtake, and each would wait as long again.
+        if (error.fault === "timeout") end = items.length;
+        for (let index = start; index < end; index++) if (!outcomes.has(index)) outcomes.set(index, error);
+      }
+    }
+    return outcomes;
+  }
+
+  /** One whole dump per query. The kernel runs one at a time on a socket, so they cannot share a datagram. */
+  async dumpEach<Query, Entry>(queries: readonly Query[], listing: Listing<Query, Entry>): Promise<Entry[][]> {
+    const lists: Entry[][] = [];
+    const connection = this.borrow();
+    try {
+      for (let attempt = 1; lists.length < queries.length;) {
+        const dump = new Dump(connection, listing, queries[lists.length] as Query);
+        connection.send();
+        while (!dump.done) {
+          if (!connection.receive(dump.visit)) await connection.pause();
+          else if (connection.winded) await connection.breathe();
+        }
+        if (dump.inconsistent) {
+          if (attempt === DUMP_ATTEMPTS) throw inconsistentDump();
+          await sleep(this.clock, DUMP_RETRY_STEP_MS * attempt++);
+        } else {
+          lists.push(dump.entries);
+          attempt = 1;
+        }
+      }
+    } catch (error) {
+      this.discard(connection);
+      throw error;
+    }
+    this.giveBack(connection);
+    return lists;
+  }
+
+  /** A dump too big to hold, a datagram at a time. The kernel scans inside each call, so all run in the background. */
+  async *stream<Query, Entry>(query: Query, listing: Listing<Query, Entry>): AsyncGenerator<Entry[]> {
+    const connection = this.borrow();
+    try {
+      const dump = new Dump(connection, listing, query);
+      await connection.sendInBackground();
+      while (!dump.done) {
+        if (!(await connection.receiveInBackground(dump.visit))) await connection.pause();
+        if (dump.entries.length > 0) yield dump.entries.splice(0);
+      }
+      if (dump.inconsistent) throw inconsistentDump();
+    } finally {
+      // The reader may have left halfway, and only closing the socket ends a dump.
+      this.discard(connection);
+    }
+  }
+
+  /** Calls in progress fail. */
+  close(): void {
+    this.closed = true;
+    for (const connection of [...this.idle.splice(0), ...this.busy]) this.discard(connection);
+  }
+
+  private borrow(): Connection {
+    if (this.closed) throw closedError();
+    const connection = this.idle.pop() ?? new Connection(this.openTransport(), this.clock);
+    this.busy.add(connection);
+    return connection;
+  }
+
+  private giveBack(connection: Connection): void {
+    if (this.busy.delete(connection) && this.idle.length < MOST_IDLE_SOCKETS) this.idle.push(connection);
+    else connection.close();
+  }
+
+  private discard(connection: Connection | undefined): void {
+    if (!connection) return;
+    this.busy.delete(connection);
+    connection.close();
+  }
+}
