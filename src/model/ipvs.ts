@@ -1,4 +1,4 @@
-import { formatHostPort, type Address } from "./address.js";
+import { formatHostPort, parseHostPort, type Address } from "./address.js";
 
 export type Protocol = "TCP" | "UDP" | "SCTP";
 export const PROTOCOLS: readonly Protocol[] = ["TCP", "UDP", "SCTP"];
@@ -68,11 +68,18 @@ export function virtualKey(id: VirtualId): VirtualKey {
   return `${id.protocol} ${formatHostPort(id.address, id.port)}`;
 }
 
+export function parseVirtualKey(key: VirtualKey): VirtualId | undefined {
+  const [word, rest = ""] = key.split(" ");
+  const protocol = PROTOCOLS.find((each) => each === word);
+  const hostPort = parseHostPort(rest);
+  return protocol && hostPort && { protocol, ...hostPort };
+}
+
 export function realKey(id: RealId): RealKey {
   return formatHostPort(id.address, id.port);
 }
 
 /** Inactive connections count: they include handshakes, closes in flight and every UDP flow. */
-export function openConnections(real: RealStatus): number | undefined {
+export function openConnections(real: Partial<RealStatus>): number | undefined {
   return real.activeConnections === undefined ? undefined : real.activeConnections + (real.inactiveConnections ?? 0);
 }

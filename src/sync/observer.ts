@@ -1,5 +1,6 @@
 import type { Family } from "../model/address.js";
 import type { ServiceKey } from "../model/objects.js";
+import type { HealthCheck } from "../desired/service.js";
 import type { ServiceWarning } from "../desired/warnings.js";
 import type { Operation } from "../plan/operation.js";
 
@@ -13,12 +14,9 @@ export interface PassReport {
   readonly programmed: readonly ServiceKey[];
 }
 
-/** What a `healthCheckNodePort` reports. */
-export interface HealthCheck {
-  readonly port: number;
-  /** Distinct ready endpoint addresses on this node, for each family that the Service has. */
-  readonly localEndpoints: Readonly<Partial<Record<Family, number>>>;
-}
+export type { HealthCheck };
+
+export type Facility = "ipvs" | "ipset" | "iptables" | "links" | "routing";
 
 /** How the syncer tells the rest of the daemon what it did. It logs nothing itself. */
 export interface SyncObserver {
@@ -28,7 +26,7 @@ export interface SyncObserver {
   /** A read or write failed and will be retried. `service` is absent for what all Services share. */
   failed?(failure: { service: ServiceKey | undefined; error: Error; rulesOf: Family | undefined }): void;
   /** A drift check found this many entries of one facility changed by someone else. */
-  driftFound?(facility: "ipvs" | "ipset" | "iptables" | "links" | "routing", entries: number): void;
+  driftFound?(facility: Facility, entries: number): void;
   driftChecked?(durationMs: number): void;
   flowsCleaned?(family: Family, deleted: number, durationMs: number): void;
   /** After the Service's pass. `undefined` when it no longer has such a port. */

@@ -1,0 +1,90 @@
+// Schedulers and weights from annotations. Only values from fixed lists, and numbers, leave this file.
+import { SCHEDULERS, VirtualFlag } from "../model/ipvs.js";
+import { Annotation, type EndpointSlice, type Service } from "../model/objects.js";
+import type { NodeFacts } from "./node.js";
+import type { ServiceWarning } from "./warnings.js";
+
+export interface Scheduling {
+  readonly scheduler: string;
+  readonly flags: number;
+}
+
+export const DEFAULT_WEIGHT = 1;
+const HEAVIEST = 65535;
+const LONGEST_QUOTE = 40;
+
+const FLAG_NAMES = new Map([
+  ["fallback", VirtualFlag.fallback],
+  ["port", VirtualFlag.port],
+]);
+const KUBE_ROUTER_FLAG_NAMES = new Map([
+  ["flag-1", VirtualFlag.fallback],
+  ["flag-2", VirtualFlag.port],
+]);
+
+export function schedulingOf(service: Service, node: NodeFacts, warnings: ServiceWarning[]): Scheduling {
+  const { annotations } = service;
+  const schedulerKey = Annotation.scheduler in annotations ? Annotation.scheduler : Annotation.kubeRouterScheduler;
+  const flagsKey = Annotation.schedulerFlags in annotations ? Annotation.schedulerFlags : Annotation.kubeRouterFlags;
+  const chosen = readScheduler(schedulerKey, annotations[schedulerKey], node, warnings);
+  const scheduler = chosen ?? node.settings.scheduler;
+  const flags = readFlags(flagsKey, annotations[flagsKey], warnings);
+  if (scheduler !== "mh" && scheduler !== "sh") return { scheduler, flags: 0 };
+
+  // Without flags, `mh` hashes the port too under kube-proxy, and does not under kube-router.
+  const asKubeRouter = chosen !== undefined && schedulerKey === Annotation.kubeRouterScheduler;
+  const unstated = scheduler === "mh" && !asKubeRouter ? VirtualFlag.port : 0;
+  // Fallback is never off: a client that hashes to a draining server would be refused.
+  return { scheduler, flags: (flags ?? unstated) | VirtualFlag.fallback };
+}
+
+/** `undefined` if the slice's annotation is not a weight. */
+export function weightOf(slice: EndpointSlice): number | undefined {
+  const text = slice.annotations[Annotation.weight];
+  if (text === undefined) return DEFAULT_WEIGHT;
+  return /^\s*\d{1,5}\s*$/.test(text) && Number(text) <= HEAVIEST ? Number(text) : undefined;
+}
+
+export function weightWarning(slice: EndpointSlice): ServiceWarning {
+  const where = `${Annotation.weight} on EndpointSlice ${slice.name}`;
+  return invalid(where, slice.annotations[Annotation.weight] ?? "", "is not a weight", `0 to ${HEAVIEST}`);
+}
+
+function readScheduler(
+  key: string,
+  text: string | undefined,
+  node: NodeFacts,
+  warnings: ServiceWarning[],
+): string | undefined {
+  if (text === undefined) return undefined;
+  const accepted = SCHEDULERS.filter((name) => !node.missingSchedulers.includes(name));
+  const scheduler = accepted.find((name) => name === text.trim());
+  if (scheduler === undefined) {
+    const problem = SCHEDULERS.includes(text.trim()) ? "is not in this kernel" : "is not a scheduler";
+    warnings.push(invalid(key, text, problem, accepted.join(", ")));
+  }
+  return scheduler;
+}
+
+function readFlags(key: string, text: string | undefined, warnings: ServiceWarning[]): number | undefined {
+  if (text === undefined) return undefined;
+  const names = key === Annotation.schedulerFlags ? FLAG_NAMES : KUBE_ROUTER_FLAG_NAMES;
+  let flags = 0;
+  for (const word of text.split(/[\s,]+/).filter(Boolean)) {
+    const flag = names.get(word);
+    if (flag === undefined) {
+      warnings.push(invalid(key, text, "is not a list of flags", [...names.keys()].join(", ")));
+      return undefined;
+    }
+    flags |= flag;
+  }
+  return flags;
+}
+
+function invalid(where: string, text: string, problem: string, accepted: string): ServiceWarning {
+  const quoted = JSON.stringify(text.slice(0, LONGEST_QUOTE).replace(/[^ -~]/g, "?"));
+  return {
+    reason: "InvalidAnnotation",
+    message: `${where}: ${quoted} ${problem}, so the default is used; accepted values: ${accepted}`,
+  };
+}

@@ -1,0 +1,108 @@
+// Which endpoints take new connections, and why the others do not.
+import { formatHostPort, type Family } from "../model/address.js";
+import type { RealKey, RealServer } from "../model/ipvs.js";
+import type { Endpoint, EndpointSlice, ServicePort, SlicePort } from "../model/objects.js";
+import { DEFAULT_WEIGHT, weightOf } from "./annotations.js";
+import type { NodeFacts } from "./node.js";
+
+/** An endpoint that the slices list for one Service port, whatever its conditions. */
+export interface Candidate extends RealServer {
+  readonly key: RealKey;
+  readonly local: boolean;
+  readonly endpoint: Endpoint;
+}
+
+/** Where a front end looks for endpoints. */
+export type Reach = "cluster" | "local";
+
+export type Verdict =
+  | "used"
+  | "unready"
+  | "terminating" // Still serving, but ready endpoints come first.
+  | "other-zone"
+  | "other-node" // By node hints.
+  | "not-local"; // By a Local traffic policy.
+
+/** Ports join by name and protocol, never by number. */
+export function matchingPort(slice: EndpointSlice, port: ServicePort): SlicePort | undefined {
+  return slice.ports.find(({ name, protocol }) => name === port.name && protocol === port.protocol);
+}
+
+/** Sorted, so that nodes agree on the order of real servers, and with one entry per address and port. */
+export function candidatesFor(
+  port: ServicePort,
+  family: Family,
+  slices: readonly EndpointSlice[],
+  nodeName: string,
+): Candidate[] {
+  const all: Candidate[] = [];
+  for (const slice of slices) {
+    const target = slice.family === family ? matchingPort(slice, port)?.port : undefined;
+    if (target === undefined) continue;
+    const weight = weightOf(slice) ?? DEFAULT_WEIGHT;
+    for (const endpoint of slice.endpoints) {
+      const { address } = endpoint;
+      const local = endpoint.nodeName === nodeName;
+      all.push({ key: formatHostPort(address, target), address, port: target, weight, local, endpoint });
+    }
+  }
+  all.sort((a, b) => (a.key < b.key ? -1 : a.key > b.key ? 1 : preferAmongCopies(a, b)));
+  return all.filter((candidate, index) => index === 0 || all[index - 1]?.key !== candidate.key);
+}
+
+/** A terminating copy is an old pod whose address has been reused. The rest only makes the choice stable. */
+function preferAmongCopies(a: Candidate, b: Candidate): number {
+  const hints = ({ endpoint }: Candidate): string => `${endpoint.zoneHints.join()}/${endpoint.nodeHints.join()}`;
+  return (
+    Number(a.endpoint.terminating) - Number(b.endpoint.terminating) ||
+    Number(b.endpoint.ready) - Number(a.endpoint.ready) ||
+    Number(b.endpoint.serving) - Number(a.endpoint.serving) ||
+    Number(b.local) - Number(a.local) ||
+    b.weight - a.weight ||
+    Number(hints(a) > hints(b)) - Number(hints(a) < hints(b))
+  );
+}
+
+/** The one decision about endpoints: `select` keeps those it calls used, and `explain` prints the rest. */
+export function judge(
+  candidates: readonly Candidate[],
+  reach: Reach,
+  node: NodeFacts,
+): (candidate: Candidate) => Verdict {
+  const ready = candidates.filter(({ endpoint, local }) => endpoint.ready && (local || reach === "cluster"));
+  const { nodeName } = node.settings;
+  const byNode = reach === "cluster" && hintsApply(ready, "nodeHints", nodeName);
+  const zone = reach === "cluster" && !byNode && hintsApply(ready, "zoneHints", node.zone) ? node.zone : undefined;
+
+  return ({ endpoint, local }) => {
+    if (reach === "local" && !local) return "not-local";
+    if (!endpoint.ready) {
+      if (!endpoint.serving || !endpoint.terminating) return "unready";
+      return ready.length === 0 ? "used" : "terminating";
+    }
+    if (byNode && !endpoint.nodeHints.includes(nodeName)) return "other-node";
+    if (zone !== undefined && !endpoint.zoneHints.includes(zone)) return "other-zone";
+    return "used";
+  };
+}
+
+export function select(candidates: readonly Candidate[], reach: Reach, node: NodeFacts): readonly Candidate[] {
+  const verdictOn = judge(candidates, reach, node);
+  const used = candidates.filter((candidate) => verdictOn(candidate) === "used");
+  // Weights share traffic out. They never switch a Service off.
+  if (used.every(({ weight }) => weight === 0)) return used.map((each) => ({ ...each, weight: DEFAULT_WEIGHT }));
+  return used.length === candidates.length ? candidates : used;
+}
+
+/** Whether flows that already go to this endpoint may stay. */
+export function isServing({ endpoint }: Candidate): boolean {
+  return endpoint.serving || endpoint.ready;
+}
+
+function hintsApply(ready: readonly Candidate[], kind: "nodeHints" | "zoneHints", here: string | undefined): boolean {
+  return (
+    here !== undefined &&
+    ready.every(({ endpoint }) => endpoint[kind].length > 0) &&
+    ready.some(({ endpoint }) => endpoint[kind].includes(here))
+  );
+}

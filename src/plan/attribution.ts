@@ -1,0 +1,53 @@
+// The kernel does not record whose a leftover was. For the reader's sake, work it out from what it leads to.
+import { nodePortMember, portMember } from "../desired/sets.js";
+import type { DesiredState } from "../desired/state.js";
+import type { VirtualId } from "../model/ipvs.js";
+import type { ServiceKey } from "../model/objects.js";
+import type { Operation } from "./operation.js";
+
+/** Gives each removal the Service that it concerns, where exactly one does. */
+export function attribute(operations: Operation[], desired: DesiredState): Operation[] {
+  const isOrphan = ({ service, kind }: Operation): boolean => service === undefined && /^(delete|unbind)-/.test(kind);
+  if (!operations.some(isOrphan)) return operations;
+
+  const clues = new Map<string, ServiceKey | null>();
+  const note = (clue: string, service: ServiceKey): void => {
+    clues.set(clue, (clues.get(clue) ?? service) === service && clues.get(clue) !== null ? service : null);
+  };
+  const noteVirtual = (id: VirtualId, service: ServiceKey): void => {
+    for (const clue of [id.address, portMember(id), nodePortMember(id)]) note(clue, service);
+  };
+  const first = (...candidates: string[]): ServiceKey | undefined =>
+    candidates.map((clue) => clues.get(clue)).find((service) => typeof service === "string");
+
+  for (const [service, { frontEnds }] of desired.services) {
+    for (const { kind, virtual, candidates } of frontEnds) {
+      noteVirtual(virtual, service);
+      if (kind !== "cluster-ip") continue;
+      for (const { key, address, port } of candidates) {
+        note(key, service);
+        note(portMember({ protocol: virtual.protocol, address, port }), service);
+      }
+    }
+  }
+  for (const address of desired.node.hostAddresses) clues.set(address, null);
+
+  // Removals come in an order in which each server is seen before the members and addresses that go with it.
+  return operations.map((operation) => {
+    if ("real" in operation && operation.service !== undefined) {
+      note(portMember({ ...operation.real, protocol: operation.virtual.protocol }), operation.service);
+    }
+    if (!isOrphan(operation)) return operation;
+    let service: ServiceKey | undefined;
+    if (operation.kind === "delete-virtual") {
+      service = first(operation.virtual.address, nodePortMember(operation.virtual), ...operation.reals);
+      if (service !== undefined) noteVirtual(operation.virtual, service);
+    } else if (operation.kind === "delete-member") {
+      const [address = "", port = ""] = operation.member.split(",");
+      service = first(`${address},${port}`, address);
+    } else if ("address" in operation) {
+      service = first(operation.address);
+    }
+    return { ...operation, service };
+  });
+}

@@ -1,0 +1,97 @@
+// Whether a front end's firewall and masquerade entries are in the kernel. Until they are, it must gain no traffic.
+import type { FrontEnd, Need } from "../desired/front-end.js";
+import { captureRule, DISPATCH_CHAIN, JUMPS, NODE_BLOCK_CHAIN, sharedChains } from "../desired/rules.js";
+import { nodePortMember, portMember, SETS, type SetMember } from "../desired/sets.js";
+import type { DesiredState } from "../desired/state.js";
+import type { Family } from "../model/address.js";
+import type { Rule } from "../model/iptables.js";
+import { sameMarkRule, type ObservedState } from "./observed.js";
+import { withoutComments } from "./rules.js";
+
+interface RuleCoverage {
+  readonly revisions: readonly [desired: number, observed: number];
+  /** What has a rule missing. `undefined` stands for the rules that every front end needs. */
+  readonly unmet: ReadonlySet<Need | undefined>;
+  /** The front ends' own rules that are present. */
+  readonly ownRules: ReadonlySet<Rule>;
+}
+
+export class Guards {
+  private readonly coverage = new Map<Family, RuleCoverage>();
+
+  constructor(
+    private readonly desired: DesiredState,
+    private readonly observed: ObservedState,
+  ) {}
+
+  hasSharedRules(family: Family): boolean {
+    return this.coverageOf(family).unmet.size === 0;
+  }
+
+  protect(frontEnd: FrontEnd): boolean {
+    const { unmet, ownRules } = this.coverageOf(frontEnd.family);
+    if (unmet.size > 0) {
+      const needs = [undefined, ...frontEnd.needs, ...frontEnd.members.map(({ set }) => set.role)];
+      if (needs.some((need) => unmet.has(need))) return false;
+    }
+    if (frontEnd.nodeBlock !== undefined && !ownRules.has(frontEnd.nodeBlock)) return false;
+    for (const { set, member } of frontEnd.members) {
+      if (!set.exempts && this.observed.sets.get(set.name)?.members.has(member) !== true) return false;
+    }
+    return !this.isWronglyExempt(frontEnd);
+  }
+
+  /** Whether its in-cluster clients go where they should. */
+  hasDetour({ detour, family }: FrontEnd): boolean {
+    if (detour === undefined) return true;
+    const held = this.observed.table(family, "nat")?.get(detour.chain);
+    return (
+      this.coverageOf(family).ownRules.has(withoutComments(detour.dispatch)) && held?.join() === detour.rules.join()
+    );
+  }
+
+  private isWronglyExempt({ kind, family, virtual }: FrontEnd): boolean {
+    if (kind !== "load-balancer" && kind !== "node-port") return false;
+    const { set, member }: SetMember =
+      kind === "load-balancer"
+        ? { set: SETS[family].loadBalancerLocal, member: portMember(virtual) }
+        : { set: SETS[family][`nodePortLocal${virtual.protocol}`], member: nodePortMember(virtual) };
+    return (
+      this.observed.sets.get(set.name)?.members.mayHave(member) === true && !this.desired.membersOf(set).has(member)
+    );
+  }
+
+  private coverageOf(family: Family): RuleCoverage {
+    const known = this.coverage.get(family);
+    if (known?.revisions[0] === this.desired.rulesRevision && known.revisions[1] === this.observed.rulesRevision)
+      return known;
+    const coverage = measure(this.desired, this.observed, family);
+    this.coverage.set(family, coverage);
+    return coverage;
+  }
+}
+
+function measure(desired: DesiredState, observed: ObservedState, family: Family): RuleCoverage {
+  const unmet = new Set<Need | undefined>();
+  const lacks = (need: Need | undefined): void => {
+    if (need === undefined || desired.hasNeed(family, need)) unmet.add(need);
+  };
+  for (const chain of sharedChains(desired.node, family)) {
+    const table = observed.table(family, chain.table);
+    const present = new Set(table?.get(chain.name)?.map(withoutComments));
+    const jumps = JUMPS.filter((jump) => jump.table === chain.table && jump.to === chain.name);
+    if (jumps.some(({ from, rule }) => table?.get(from)?.includes(rule) !== true)) lacks(chain.need);
+    for (const { rule, need } of chain.rules) if (!present.has(withoutComments(rule))) lacks(need ?? chain.need);
+  }
+  if (!observed.markRules.some((rule) => sameMarkRule(rule, captureRule(desired.node, family)))) lacks("capture");
+
+  const ownRules = [
+    ...(observed.table(family, "filter")?.get(NODE_BLOCK_CHAIN) ?? []),
+    ...(observed.table(family, "nat")?.get(DISPATCH_CHAIN) ?? []),
+  ];
+  return {
+    revisions: [desired.rulesRevision, observed.rulesRevision],
+    unmet,
+    ownRules: new Set(ownRules.map(withoutComments)),
+  };
+}

@@ -1,0 +1,108 @@
+// The plan as JSON. Fields are listed one by one, because this format is a promise and our types are not.
+import { openConnections, type RealServer, type VirtualId, type VirtualServer } from "../model/ipvs.js";
+import { changesOf, flagNames, type Action } from "./changes.js";
+import type { Operation } from "./operation.js";
+import { countChanges, formatChange } from "./text.js";
+
+export const PLAN_SCHEMA_VERSION = 1;
+
+export interface ChangeJson {
+  readonly service: string | null;
+  /** Its place in the order of writes. */
+  readonly order: number;
+  readonly kind: Operation["kind"];
+  /** What the text form prints for it. */
+  readonly lines: readonly string[];
+  readonly [detail: string]: unknown;
+}
+
+export interface PlanJson {
+  readonly schemaVersion: number;
+  readonly summary: Readonly<Record<Action, number>>;
+  /** Sorted by Service, then by `order`. */
+  readonly changes: readonly ChangeJson[];
+}
+
+export function planJson(operations: readonly Operation[]): PlanJson {
+  const lines = operations.map(changesOf);
+  const changes = operations.map((operation, order) => ({
+    service: operation.service ?? null,
+    order,
+    kind: operation.kind,
+    ...detailsOf(operation),
+    lines: lines[order]?.map(formatChange) ?? [],
+  }));
+  changes.sort((a, b) =>
+    a.service === b.service ? a.order - b.order : (a.service ?? "") < (b.service ?? "") ? -1 : 1,
+  );
+  return { schemaVersion: PLAN_SCHEMA_VERSION, summary: countChanges(lines.flat()), changes };
+}
+
+const idJson = ({ protocol, address, port }: VirtualId): object => ({ protocol, address, port });
+const realJson = ({ address, port, weight }: RealServer): object => ({ address, port, weight });
+
+function settingsJson({ scheduler, flags, persistenceSeconds }: VirtualServer): object {
+  return { scheduler, flags: flagNames(flags), persistenceSeconds };
+}
+
+function detailsOf(operation: Operation): object {
+  switch (operation.kind) {
+    case "add-virtual":
+      return { virtual: idJson(operation.virtual), to: settingsJson(operation.virtual) };
+    case "update-virtual":
+      return {
+        virtual: idJson(operation.virtual),
+        from: settingsJson(operation.from),
+        to: settingsJson(operation.virtual),
+      };
+    case "delete-virtual":
+      return { virtual: idJson(operation.virtual), reals: operation.reals, connections: operation.connections ?? null };
+    case "add-real":
+      return { virtual: idJson(operation.virtual), real: realJson(operation.real) };
+    case "update-real": {
+      const { virtual, real, from } = operation;
+      const before = { weight: from.weight, forwarding: from.forwarding ?? "nat" };
+      return {
+        virtual: idJson(virtual),
+        real: realJson(real),
+        from: before,
+        connections: openConnections(from) ?? null,
+      };
+    }
+    case "delete-real": {
+      const { virtual, real, ifIdle, connections } = operation;
+      const id = { address: real.address, port: real.port };
+      return { virtual: idJson(virtual), real: id, ifIdle, connections: connections ?? null };
+    }
+    case "create-set":
+    case "resize-set": {
+      const { name, type, family = null, maxElements = null } = operation.spec;
+      return { set: name, type, family, maxElements, ...(operation.kind === "resize-set" && { from: operation.from }) };
+    }
+    case "destroy-set":
+      return { set: operation.set };
+    case "add-member":
+    case "delete-member":
+      return { set: operation.set, member: operation.member };
+    case "create-device":
+    case "delete-device":
+      return { device: operation.device };
+    case "bind-address":
+      return { device: operation.device, address: operation.address };
+    case "unbind-address":
+      return { device: operation.device, address: operation.address, prefixLength: operation.prefixLength };
+    case "add-local-route":
+    case "delete-local-route":
+      return { table: operation.table, address: operation.address };
+    case "add-mark-rule":
+    case "delete-mark-rule": {
+      const { family, priority, mark, table } = operation.rule;
+      return { family, priority, mark, table };
+    }
+    default: {
+      const { family, table, chain } = operation;
+      if ("rule" in operation) return { family, table, chain, rule: operation.rule };
+      return { family, table, chain, from: operation.from ?? null, to: "rules" in operation ? operation.rules : null };
+    }
+  }
+}

@@ -1,0 +1,36 @@
+// Which virtual servers are ours. The kernel is the only record: the sets and kube-ipvs0 name them.
+import type { NodeFacts } from "../desired/node.js";
+import { nodePortMember, portMember, SETS, type SetRole } from "../desired/sets.js";
+import { cidrContains, familyOf } from "../model/address.js";
+import type { VirtualId } from "../model/ipvs.js";
+import type { ObservedState, ObservedVirtual } from "./observed.js";
+
+const FRONT_END_SETS: readonly SetRole[] = ["clusterIp", "loadBalancer", "externalIp", "externalIpLocal"];
+
+/** Returns a test for virtual servers that no Service wants. It is good until `observed` changes. */
+export function ownership(observed: ObservedState, node: NodeFacts): (held: ObservedVirtual) => boolean {
+  const names = (role: SetRole, id: VirtualId, member: string): boolean =>
+    observed.sets.get(SETS[familyOf(id.address)][role].name)?.members.has(member) === true;
+
+  let serviceBackends: Set<string> | undefined;
+  const leadsToServices = ({ virtual, reals }: ObservedVirtual): boolean => {
+    const backends = (serviceBackends ??= new Set(
+      [...observed.virtuals.values()]
+        .filter((other) => names("clusterIp", other.virtual, portMember(other.virtual)))
+        .flatMap((other) => [...other.reals.keys()].map((real) => `${other.virtual.protocol} ${real}`)),
+    ));
+    return reals.size > 0 && [...reals.keys()].every((real) => backends.has(`${virtual.protocol} ${real}`));
+  };
+
+  return (held) => {
+    const { virtual } = held;
+    const { address } = virtual;
+    if (!observed.families.includes(familyOf(address))) return false;
+    if (node.settings.excludeCidrs.some((range) => cidrContains(range, address))) return false;
+    if (FRONT_END_SETS.some((role) => names(role, virtual, portMember(virtual)))) return true;
+    if (observed.bound.has(address) && !node.hostAddresses.includes(address)) return true;
+    if (!names(`nodePort${virtual.protocol}`, virtual, nodePortMember(virtual))) return false;
+    // A bitmap names no address. One that has ceased to take node ports is known by where its traffic goes.
+    return virtual.protocol === "SCTP" || node.nodePortAddresses.includes(address) || leadsToServices(held);
+  };
+}

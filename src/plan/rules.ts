@@ -1,0 +1,168 @@
+// Plans one family's iptables rules. What is missing is added early; what is surplus goes only after its traffic has.
+import { DETOUR_CHAIN_PREFIX } from "../desired/detour.js";
+import type { FrontEnd, Need } from "../desired/front-end.js";
+import { DISPATCH_CHAIN, JUMPS, NODE_BLOCK_CHAIN, sharedChains, type SharedChain } from "../desired/rules.js";
+import { OWN_PREFIX, SETS } from "../desired/sets.js";
+import type { DesiredState } from "../desired/state.js";
+import type { Family } from "../model/address.js";
+import type { Rule, Table, TableName } from "../model/iptables.js";
+import type { ServiceKey } from "../model/objects.js";
+import type { ObservedState } from "./observed.js";
+import type { RuleOperation, Step } from "./operation.js";
+
+const ALL_TABLES: readonly TableName[] = ["raw", "mangle", "nat", "filter"];
+const USUAL_TABLES: readonly TableName[] = ["nat", "filter"];
+const COMMENT = /-m comment --comment (?:"(?:[^"\\]|\\.)*"|\S+) ?/g;
+
+/** Comments differ between us and kube-proxy, and mean nothing to a packet. */
+export function withoutComments(rule: Rule): string {
+  return rule.includes("-m comment") ? rule.replace(COMMENT, "").trimEnd() : rule;
+}
+
+export function targetOf(rule: Rule): string | undefined {
+  return /(?:^| )-[jg] (\S+)/.exec(withoutComments(rule))?.[1];
+}
+
+/**
+ * A network plugin's raw and mangle tables can be huge, so they are read only when we may have chains there.
+ * The mark rule and the set are made before those chains and removed after them, which makes them a safe sign.
+ */
+export function tablesInUse(
+  desired: DesiredState | undefined,
+  observed: ObservedState,
+  family: Family,
+): readonly TableName[] {
+  const early =
+    desired?.hasNeed(family, "capture") === true ||
+    desired?.hasNeed(family, "checkedEarly") === true ||
+    observed.markRules.some((rule) => rule.family === family) ||
+    observed.sets.has(SETS[family].checkedEarly.name) ||
+    observed.sets.has(SETS[family].refusing.name);
+  return early ? ALL_TABLES : USUAL_TABLES;
+}
+
+/** A table that is unknown is left alone. */
+export function planRules(desired: DesiredState, observed: ObservedState, family: Family): RuleOperation[] {
+  const chains = sharedChains(desired.node, family);
+  const frontEnds = [...desired.withRules.values()].filter((frontEnd) => frontEnd.family === family);
+  frontEnds.sort((a, b) => (a.key < b.key ? -1 : 1));
+  return tablesInUse(desired, observed, family).flatMap((name) => {
+    const table = observed.table(family, name);
+    if (table === undefined) return [];
+    const editor = new TableEditor(family, name, table);
+    const isNeeded = (need: Need | undefined): boolean => need === undefined || desired.hasNeed(family, need);
+    const wanted = chains.filter((chain) => chain.table === name && isNeeded(chain.need));
+
+    for (const chain of wanted) {
+      if (chain.name === NODE_BLOCK_CHAIN) planNodeBlocks(editor, frontEnds);
+      else if (chain.name === DISPATCH_CHAIN) planDetours(editor, frontEnds);
+      else planSharedChain(editor, chain, isNeeded);
+    }
+    const names = new Set(wanted.map((chain) => chain.name));
+    planJumps(editor, names);
+    // While there are detours, their chains come and go with the rules that dispatch to them.
+    const isSurplus = (chain: string): boolean =>
+      chain.startsWith(OWN_PREFIX) &&
+      !names.has(chain) &&
+      !(names.has(DISPATCH_CHAIN) && chain.startsWith(DETOUR_CHAIN_PREFIX));
+    editor.deleteChains("prune", [...table.keys()].filter(isSurplus));
+    return editor.operations;
+  });
+}
+
+function planSharedChain(editor: TableEditor, chain: SharedChain, isNeeded: (need: Need | undefined) => boolean): void {
+  const held = editor.table.get(chain.name);
+  const present = new Set(held?.map(withoutComments));
+  const pick = (keep: (rule: SharedChain["rules"][number]) => boolean): Rule[] =>
+    chain.rules.filter((each) => isNeeded(each.need) || keep(each)).map(({ rule }) => rule);
+  const isPresent = ({ rule }: { rule: Rule }): boolean => present.has(withoutComments(rule));
+
+  const sound = held !== undefined && sameRules(held, pick(isPresent));
+  const interim = sound ? held : pick((each) => each.eager === true || isPresent(each));
+  if (!sound) editor.setChain("rules", chain.name, held, interim);
+  const final = pick((each) => each.eager === true && (!sound || isPresent(each)));
+  if (!sameRules(interim, final)) editor.setChain("prune", chain.name, interim, final);
+}
+
+/** kube-proxy writes these in a different order each time, so order must not count. */
+function planNodeBlocks(editor: TableEditor, frontEnds: readonly FrontEnd[]): void {
+  const held = editor.table.get(NODE_BLOCK_CHAIN);
+  const present = new Set(held?.map(withoutComments));
+  const final = frontEnds.flatMap(({ nodeBlock }) => nodeBlock ?? []);
+  const missing = final.filter((rule) => !present.has(rule));
+  const interim = [...missing, ...(held ?? [])];
+  if (held === undefined || missing.length > 0) editor.setChain("rules", NODE_BLOCK_CHAIN, held, interim);
+  if (interim.length !== final.length) editor.setChain("prune", NODE_BLOCK_CHAIN, interim, final);
+}
+
+/** These are a step of their own, so that a kernel without their matches does not hold up the shared rules. */
+function planDetours(editor: TableEditor, frontEnds: readonly FrontEnd[]): void {
+  const held = editor.table.get(DISPATCH_CHAIN);
+  if (held === undefined) editor.setChain("rules", DISPATCH_CHAIN, held, []);
+  const dispatch: Rule[] = [];
+  const chains = new Set<string>();
+  for (const { detour, service } of frontEnds) {
+    if (detour === undefined) continue;
+    dispatch.push(detour.dispatch);
+    if (chains.has(detour.chain)) continue;
+    chains.add(detour.chain);
+    const from = editor.table.get(detour.chain);
+    if (!from || !sameRules(from, detour.rules)) editor.setChain("detours", detour.chain, from, detour.rules, service);
+  }
+  if (!sameRules(held ?? [], dispatch)) editor.setChain("detours", DISPATCH_CHAIN, held ?? [], dispatch);
+  const surplus = [...editor.table.keys()].filter((name) => name.startsWith(DETOUR_CHAIN_PREFIX) && !chains.has(name));
+  editor.deleteChains("detours", surplus);
+}
+
+/** A jump that exists is never moved: other programs place theirs around it. */
+function planJumps(editor: TableEditor, wantedChains: ReadonlySet<string>): void {
+  for (const { table, from, to, rule } of JUMPS) {
+    if (table !== editor.name) continue;
+    const copies = editor.table.get(from)?.filter((each) => each === rule).length ?? 0;
+    const wanted = wantedChains.has(to) ? 1 : 0;
+    if (copies < wanted) editor.editRule("rules", "insert-rule", from, rule);
+    for (let extra = wanted; extra < copies; extra++) editor.editRule("prune", "delete-rule", from, rule);
+  }
+}
+
+function sameRules(a: readonly Rule[], b: readonly Rule[]): boolean {
+  return (
+    a.length === b.length &&
+    a.every((rule, index) => rule === b[index] || withoutComments(rule) === withoutComments(b[index] ?? ""))
+  );
+}
+
+/** Collects the operations on one table. */
+export class TableEditor {
+  readonly operations: RuleOperation[] = [];
+
+  constructor(
+    private readonly family: Family,
+    readonly name: TableName,
+    readonly table: Table,
+  ) {}
+
+  setChain(
+    step: Step,
+    chain: string,
+    from: readonly Rule[] | undefined,
+    rules: readonly Rule[],
+    service?: ServiceKey,
+  ): void {
+    this.operations.push({ kind: "set-chain", ...this.place(step, chain), service, from, rules });
+  }
+
+  deleteChains(step: Step, chains: readonly string[]): void {
+    for (const chain of chains) {
+      this.operations.push({ kind: "delete-chain", ...this.place(step, chain), from: this.table.get(chain) });
+    }
+  }
+
+  editRule(step: Step, kind: "insert-rule" | "delete-rule", chain: string, rule: Rule): void {
+    this.operations.push({ kind, ...this.place(step, chain), rule });
+  }
+
+  private place(step: Step, chain: string): Pick<RuleOperation, "step" | "service" | "family" | "table" | "chain"> {
+    return { step, service: undefined, family: this.family, table: this.name, chain };
+  }
+}

@@ -1,0 +1,76 @@
+// Plans the sets and their members.
+import type { Scope } from "../desired/scope.js";
+import { KNOWN_SETS, SCRATCH_SET, STANDARD_MAX_ELEMENTS, type KnownSet } from "../desired/sets.js";
+import type { DesiredState } from "../desired/state.js";
+import type { Member } from "../model/ipset.js";
+import type { ServiceKey } from "../model/objects.js";
+import type { ObservedSet, ObservedState } from "./observed.js";
+import type { Operation, Step } from "./operation.js";
+
+export function planSets(desired: DesiredState, observed: ObservedState, scope: Scope): Operation[] {
+  const operations: Operation[] = [];
+  const removals: Operation[][] = [];
+  const shared = { step: "prepare", service: undefined } as const;
+  if (observed.sets.has(SCRATCH_SET)) operations.push({ kind: "destroy-set", ...shared, set: SCRATCH_SET });
+
+  for (const set of KNOWN_SETS.values()) {
+    if (!observed.families.includes(set.family)) continue;
+    const found = observed.sets.get(set.name);
+    const held = found && isUsable(found, set) ? found : undefined;
+    const { added, removed } = planMembers(set, held, desired, observed, scope);
+    removals.unshift(removed);
+
+    if (set.own && !desired.hasNeed(set.family, set.role)) {
+      if (found) operations.push({ kind: "destroy-set", step: "dismantle", service: undefined, set: set.name });
+      continue;
+    }
+    // Members are added before others are deleted, so there must be room for both.
+    const room = sizeFor((held?.members.size ?? 0) + added.length);
+    const spec = set.spec.maxElements === undefined ? set.spec : { ...set.spec, maxElements: room };
+    const from = held?.header.maxElements;
+    if (found && !held) operations.push({ kind: "destroy-set", ...shared, set: set.name });
+    if (!held) operations.push({ kind: "create-set", ...shared, spec });
+    else if (from !== undefined && held.members.size + added.length > from) {
+      operations.push({ kind: "resize-set", ...shared, spec, from });
+    }
+    for (const operation of added) operations.push(operation);
+  }
+  return operations.concat(removals.flat());
+}
+
+export function isUsable({ header }: ObservedSet, { spec }: KnownSet): boolean {
+  return header.type === spec.type && header.family === spec.family;
+}
+
+function sizeFor(members: number): number {
+  let size = STANDARD_MAX_ELEMENTS;
+  while (size < members) size *= 2;
+  return size;
+}
+
+function planMembers(
+  set: KnownSet,
+  held: ObservedSet | undefined,
+  desired: DesiredState,
+  observed: ObservedState,
+  scope: Scope,
+): { added: Operation[]; removed: Operation[] } {
+  const wanted = desired.membersOf(set);
+  const added: Operation[] = [];
+  const removed: Operation[] = [];
+  const consider = (cause: ServiceKey | undefined, member: Member): void => {
+    if (wanted.has(member)) {
+      if (held?.members.has(member)) return;
+      const live = set.exempts && [...wanted.ownersOf(member)].some((key) => observed.virtuals.has(key));
+      const service = cause ?? desired.firstOwner(wanted, member);
+      added.push({ kind: "add-member", step: live ? "exempt" : "members", service, set: set.name, member });
+    } else if (held?.members.mayHave(member)) {
+      const step: Step = set.exempts ? "members" : "forget";
+      removed.push({ kind: "delete-member", step, service: cause, set: set.name, member });
+    }
+  };
+  const marked = scope.members.get(set);
+  marked?.forEach(consider);
+  if (!held) for (const member of wanted.things()) if (!marked?.has(member)) consider(undefined, member);
+  return { added, removed };
+}

@@ -1,0 +1,50 @@
+import type { ServiceKey } from "../model/objects.js";
+import { changesOf, type Action, type Change } from "./changes.js";
+import type { Operation } from "./operation.js";
+
+/** Adds colour to a line. The default adds none. */
+export type Paint = (part: Action | "heading", text: string) => string;
+
+export interface ChangeGroup {
+  readonly heading: string;
+  readonly changes: readonly Change[];
+}
+
+const SIGNS = { add: "+", change: "~", remove: "-" } as const;
+const SHARED = "(shared by all Services)";
+const UNCLAIMED = "(no Service)";
+
+/** Grouped by Service, one line a change, ending with a count. */
+export function formatPlan(operations: readonly Operation[], paint: Paint = (_, text) => text): string {
+  if (operations.length === 0) return "No changes.\n";
+  const groups = groupChanges(operations);
+  const blocks = groups.map(({ heading, changes }) =>
+    [paint("heading", heading), ...changes.map((change) => paint(change.action, formatChange(change)))].join("\n"),
+  );
+  const totals = countChanges(groups.flatMap(({ changes }) => changes));
+  return `${blocks.join("\n\n")}\n\nPlan: ${totals.add} to add, ${totals.change} to change, ${totals.remove} to remove.\n`;
+}
+
+/** Rules and set names can come from anyone with root, so control characters are kept from the terminal. */
+export function formatChange({ action, text }: Change): string {
+  return `${SIGNS[action]} ${text.replace(/\p{Cc}/gu, "?")}`;
+}
+
+/** Sorted by heading. Within a group, changes keep the order in which they are written. */
+export function groupChanges(operations: readonly Operation[]): ChangeGroup[] {
+  const groups = new Map<ServiceKey, Change[]>();
+  for (const operation of operations) {
+    const isLeftover = "key" in operation || "member" in operation || "address" in operation;
+    const heading = operation.service?.replace(/\p{Cc}/gu, "?") ?? (isLeftover ? UNCLAIMED : SHARED);
+    const changes = groups.get(heading) ?? [];
+    for (const change of changesOf(operation)) changes.push(change);
+    groups.set(heading, changes);
+  }
+  return [...groups].sort(([a], [b]) => (a < b ? -1 : 1)).map(([heading, changes]) => ({ heading, changes }));
+}
+
+export function countChanges(changes: Iterable<Change>): Record<Action, number> {
+  const totals = { add: 0, change: 0, remove: 0 };
+  for (const { action } of changes) totals[action]++;
+  return totals;
+}

@@ -1,0 +1,112 @@
+// Decides when the kernel is surveyed for outside damage, and hands the findings to the next pass.
+import type { KernelReader } from "../kernel/kernel.js";
+import type { Family } from "../model/address.js";
+import { planRules, tablesInUse } from "../plan/rules.js";
+import type { Cancel, Clock } from "../support/clock.js";
+import { retryDelay } from "./backlog.js";
+import type { SyncObserver } from "./observer.js";
+import type { Reconciler } from "./reconciler.js";
+import { Survey } from "./survey.js";
+import { asKernelError } from "./write.js";
+
+/** A check starts a little early, so that its repairs too fall within the period. */
+const SHARE_OF_PERIOD = 0.9;
+const SHORTEST_PAUSE_MS = 250;
+
+export class DriftChecks {
+  /** Since when a check has been running, or checks have been failing. */
+  waitingSince: number | undefined;
+  private state: "idle" | "reading" | Survey = "idle";
+  private wantedSoon = false;
+  private failures = 0;
+  private startedAt = 0;
+  private durationMs = 0;
+  private dueAt = Infinity;
+  private cancel: Cancel | undefined;
+  private stopped = false;
+
+  constructor(
+    private readonly reader: KernelReader,
+    private readonly reconciler: Reconciler,
+    private readonly periodMs: number,
+    private readonly clock: Clock,
+    private readonly observer: SyncObserver,
+    private readonly wake: () => void,
+  ) {}
+
+  /** The kernel was last read whole at `readAt`. */
+  start(readAt: number): void {
+    this.scheduleAt(readAt + this.periodMs * SHARE_OF_PERIOD);
+  }
+
+  soon(): void {
+    if (this.state === "idle") this.scheduleAt(this.clock.now() + Math.max(SHORTEST_PAUSE_MS, this.durationMs));
+    else this.wantedSoon = true;
+  }
+
+  /** Call between passes. True if there were findings, which may include new facts about the host. */
+  adopt(): boolean {
+    const survey = this.state;
+    if (typeof survey === "string") return false;
+    const { reconciler, clock } = this;
+    const sound = survey.adopt(reconciler.scope, (facility, entries) => this.observer.driftFound?.(facility, entries));
+    if (sound) reconciler.inspect(survey.suspects);
+    reconciler.backlog.release();
+
+    this.state = "idle";
+    this.durationMs = clock.now() - this.startedAt;
+    this.observer.driftChecked?.(this.durationMs);
+    // However slow checks are, half of the time is left for other work.
+    const regular = this.startedAt + this.periodMs * SHARE_OF_PERIOD - this.durationMs;
+    this.scheduleAt(Math.max(regular, clock.now() + Math.min(this.durationMs, this.periodMs)));
+    this.failures = survey.errors.length > 0 ? this.failures + 1 : 0;
+    if (this.failures > 0) this.scheduleAt(clock.now() + retryDelay(this.failures) + this.durationMs);
+    else this.waitingSince = undefined;
+    if (this.wantedSoon || (!sound && this.failures === 0)) this.soon();
+    this.wantedSoon = false;
+    return true;
+  }
+
+  stop(): void {
+    this.stopped = true;
+    this.cancel?.();
+  }
+
+  /** Never postpones a check. */
+  private scheduleAt(time: number): void {
+    if (time >= this.dueAt || this.stopped) return;
+    this.cancel?.();
+    this.dueAt = time;
+    this.cancel = this.clock.after(time - this.clock.now(), () => void this.check());
+  }
+
+  private async check(): Promise<void> {
+    const { desired, observed } = this.reconciler;
+    this.state = "reading";
+    this.dueAt = Infinity;
+    this.startedAt = this.clock.now();
+    this.waitingSince ??= this.startedAt;
+
+    const survey = new Survey(this.reader, desired, observed, this.clock);
+    await survey.read();
+    if (this.stopped) return;
+    for (const error of survey.errors) {
+      this.observer.failed?.({ service: undefined, error: asKernelError(error, "drift check"), rulesOf: undefined });
+    }
+    await this.checkRules();
+    this.state = survey;
+    this.wake();
+  }
+
+  private async checkRules(): Promise<void> {
+    const { desired, observed, lanes } = this.reconciler;
+    const check = async (family: Family): Promise<void> => {
+      const revision = desired.rulesRevision;
+      const wasRight = planRules(desired, observed, family).length === 0;
+      await lanes.get(family)?.read(tablesInUse(desired, observed, family));
+      const repairs = wasRight && revision === desired.rulesRevision ? planRules(desired, observed, family).length : 0;
+      if (repairs > 0) this.observer.driftFound?.("iptables", repairs);
+    };
+    await Promise.all(observed.families.map(check));
+  }
+}

@@ -1,0 +1,137 @@
+// Whether an operation may go ahead, given what earlier steps achieved. What depends on a failed step is skipped.
+import { isServing } from "../desired/endpoints.js";
+import { KNOWN_SETS, OWN_PREFIX, portMember, type KnownSet } from "../desired/sets.js";
+import type { DesiredState } from "../desired/state.js";
+import type { Address, Family } from "../model/address.js";
+import type { Member } from "../model/ipset.js";
+import type { VirtualKey } from "../model/ipvs.js";
+import type { Guards } from "../plan/guards.js";
+import type { ObservedState } from "../plan/observed.js";
+import type { IpvsOperation, Operation } from "../plan/operation.js";
+import { tablesInUse } from "../plan/rules.js";
+import { isUsable } from "../plan/sets.js";
+import type { Backlog } from "./backlog.js";
+import type { RuleLane } from "./rule-lane.js";
+
+export interface Circumstances {
+  readonly desired: DesiredState;
+  readonly observed: ObservedState;
+  readonly guards: Guards;
+  readonly backlog: Backlog;
+  readonly lanes: ReadonlyMap<Family, RuleLane>;
+}
+
+/** Good for one step. */
+export class Preconditions {
+  private unsettledSubjects: Set<string> | undefined;
+
+  constructor(private readonly now: Circumstances) {}
+
+  allow(operation: Operation): boolean {
+    const { desired, observed, backlog } = this.now;
+    switch (operation.kind) {
+      case "add-virtual":
+      case "update-virtual":
+      case "add-real":
+      case "update-real":
+      case "delete-real":
+        return operation.step === "retire" ? this.mayRetire(operation) : !backlog.unsettled.has(operation.key);
+      case "add-member":
+      case "delete-member": {
+        const set = KNOWN_SETS.get(operation.set);
+        const held = observed.sets.get(operation.set);
+        if (!set || !held || !isUsable(held, set)) return false;
+        if (set.role === "bound" && operation.step === "forget" && observed.bound.mayHave(operation.member))
+          return false;
+        return operation.step === "members" || !this.isUnsettled(subjectOf(set, operation.member));
+      }
+      case "bind-address":
+        return observed.hasDevice && this.mayExpose(desired.bound.ownersOf(operation.address));
+      case "add-local-route":
+        return this.mayExpose(desired.captured.ownersOf(operation.address));
+      case "unbind-address":
+      case "delete-local-route":
+        return this.isDelivered(operation.address) && !this.isUnsettled(operation.address);
+      case "destroy-set": {
+        const set = KNOWN_SETS.get(operation.set);
+        if (operation.step !== "dismantle" || !set) return true;
+        return !backlog.hasPendingRemovals && this.noRuleMentions(set.family, ` ${set.name} `);
+      }
+      case "delete-mark-rule": {
+        const { family } = operation.rule;
+        if (backlog.hasPendingRemovals) return false;
+        if (desired.hasNeed(family, "capture")) return this.now.guards.hasSharedRules(family);
+        return (
+          this.noRuleMentions(family, `-j ${OWN_PREFIX}`, "raw") &&
+          this.noRuleMentions(family, `-j ${OWN_PREFIX}`, "mangle")
+        );
+      }
+      default:
+        return true;
+    }
+  }
+
+  /** A server that still works is kept until one that should replace it is there. */
+  private mayRetire(operation: IpvsOperation): boolean {
+    const { desired, observed, backlog } = this.now;
+    const frontEnd = desired.frontEnd(operation.key);
+    if (!backlog.unsettled.has(operation.key) || !frontEnd || !("real" in operation)) return true;
+    const held = observed.virtuals.get(operation.key)?.reals;
+    return (
+      frontEnd.reals.length === 0 ||
+      frontEnd.reals.some(({ key, weight }) => weight > 0 && (held?.get(key)?.weight ?? 0) > 0) ||
+      !frontEnd.candidates.some((candidate) => candidate.key === operation.real.key && isServing(candidate))
+    );
+  }
+
+  /** An address makes every virtual server on it reachable. */
+  private mayExpose(keys: Iterable<VirtualKey>): boolean {
+    const { desired, observed, guards } = this.now;
+    let served = false;
+    for (const key of keys) {
+      const frontEnd = desired.frontEnd(key);
+      if (!frontEnd || !observed.virtuals.has(key)) continue;
+      if (!guards.protect(frontEnd)) return false;
+      served = true;
+    }
+    return served;
+  }
+
+  /** When an address moves between being bound and being captured, the new way must work first. */
+  private isDelivered(address: Address): boolean {
+    const { desired, observed } = this.now;
+    return (
+      (!desired.bound.has(address) || observed.bound.has(address)) &&
+      (!desired.captured.has(address) || observed.captured.has(address))
+    );
+  }
+
+  private isUnsettled(subject: string): boolean {
+    this.unsettledSubjects ??= new Set(
+      [...this.now.backlog.unsettled.values()].flatMap((id) => [
+        id.address,
+        portMember(id),
+        `${id.protocol} ${id.port}`,
+      ]),
+    );
+    return this.unsettledSubjects.has(subject);
+  }
+
+  private noRuleMentions(family: Family, text: string, only?: string): boolean {
+    const { desired, observed, lanes } = this.now;
+    const names = tablesInUse(desired, observed, family);
+    if (lanes.get(family)?.knows(names) !== true) return false;
+    const tables = names.filter((name) => (only ?? name) === name).map((name) => observed.table(family, name));
+    return tables.every((table) =>
+      [...(table?.values() ?? [])].every((rules) => !rules.some((rule) => rule.includes(text))),
+    );
+  }
+}
+
+/** The address, the node port or the front end whose traffic a member bears on. */
+function subjectOf(set: KnownSet, member: Member): string {
+  if (set.spec.type === "bitmap:port") return `${set.role.slice(-3)} ${member}`;
+  const [address = "", port, source = ""] = member.split(",");
+  if (set.role === "loopBack") return source;
+  return port === undefined ? address : `${address},${port}`;
+}

@@ -1,0 +1,86 @@
+// Reads a kernel into an ObservedState.
+import { KNOWN_SETS, SCRATCH_SET } from "../desired/sets.js";
+import type { KernelReader } from "../kernel/kernel.js";
+import type { Family } from "../model/address.js";
+import type { SetHeader } from "../model/ipset.js";
+import type { TableName } from "../model/iptables.js";
+import { virtualKey, type VirtualId } from "../model/ipvs.js";
+import { CAPTURE_TABLE, SERVICE_DEVICE } from "../model/network.js";
+import type { ObservedState } from "../plan/observed.js";
+import { Presence } from "../plan/presence.js";
+
+/** How many virtual servers are asked about at once, so that other work gets a turn in between. */
+export const READ_BATCH = 250;
+
+/** Everything but the rules. It throws if any read fails, and may then be called again. */
+export async function readNode(reader: KernelReader, observed: ObservedState): Promise<void> {
+  const parts = await Promise.allSettled([readServers, readSets, readNetwork].map((read) => read(reader, observed)));
+  for (const part of parts) if (part.status === "rejected") throw part.reason;
+}
+
+/** Keeps the tables that could be read, then throws if any could not. */
+export async function readTables(
+  reader: KernelReader,
+  observed: ObservedState,
+  family: Family,
+  names: readonly TableName[],
+): Promise<void> {
+  const read = async (name: TableName): Promise<void> => {
+    observed.setTable(family, name, await reader.iptables.readTable(family, name));
+  };
+  for (const part of await Promise.allSettled(names.map(read))) if (part.status === "rejected") throw part.reason;
+}
+
+/** Asks for each one by name, which unlike a dump cannot miss it. */
+export async function rereadVirtuals(
+  reader: KernelReader,
+  observed: ObservedState,
+  ids: readonly VirtualId[],
+): Promise<void> {
+  const virtuals = await reader.ipvs.getVirtuals(ids);
+  const reals = await reader.ipvs.listReals(ids);
+  ids.forEach((id, index) => {
+    const virtual = virtuals[index];
+    if (virtual === undefined) observed.virtuals.delete(virtualKey(id));
+    else observed.setVirtual(virtual, reals[index] ?? []);
+  });
+}
+
+export async function listOurSets(reader: KernelReader): Promise<SetHeader[]> {
+  return (await reader.ipset.listSets()).filter(({ name }) => KNOWN_SETS.has(name) || name === SCRATCH_SET);
+}
+
+/** A set of the wrong type is about to be replaced, and its members may be beyond our reading. */
+export async function listOurMembers(reader: KernelReader, { name, type }: SetHeader): Promise<string[]> {
+  return KNOWN_SETS.get(name)?.spec.type === type ? reader.ipset.listMembers(name) : [];
+}
+
+export function* batchesOf<Item>(items: readonly Item[], size: number): Iterable<Item[]> {
+  for (let start = 0; start < items.length; start += size) yield items.slice(start, start + size);
+}
+
+async function readServers(reader: KernelReader, observed: ObservedState): Promise<void> {
+  const virtuals = await reader.ipvs.listVirtuals();
+  observed.virtuals.clear();
+  for (const batch of batchesOf(virtuals, READ_BATCH)) {
+    const reals = await reader.ipvs.listReals(batch);
+    batch.forEach((virtual, index) => observed.setVirtual(virtual, reals[index] ?? []));
+  }
+}
+
+async function readSets(reader: KernelReader, observed: ObservedState): Promise<void> {
+  const headers = await listOurSets(reader);
+  observed.sets.clear();
+  for (const header of headers) {
+    observed.sets.set(header.name, { header, members: new Presence(await listOurMembers(reader, header)) });
+  }
+}
+
+async function readNetwork(reader: KernelReader, observed: ObservedState): Promise<void> {
+  observed.hasDevice = (await reader.links.getLink(SERVICE_DEVICE)) !== undefined;
+  observed.bound.replace(observed.sortAddresses(await reader.links.listAddresses()));
+  observed.gateways = await reader.routing.listGateways();
+  const routing = await reader.routing.readTable(CAPTURE_TABLE);
+  observed.captured.replace(routing.localAddresses);
+  observed.setMarkRules(routing.rules);
+}

@@ -1,0 +1,173 @@
+// Looks for outside damage. It reads while passes go on writing, so all that it brings back is treated as a lead:
+// a virtual server is read again before it is repaired, and a member or address that we wrote meanwhile is ignored.
+import type { Scope } from "../desired/scope.js";
+import { KNOWN_SETS } from "../desired/sets.js";
+import type { DesiredState } from "../desired/state.js";
+import type { KernelReader } from "../kernel/kernel.js";
+import { realKey, virtualKey, type VirtualKey, type VirtualServer } from "../model/ipvs.js";
+import { CAPTURE_TABLE, SERVICE_DEVICE } from "../model/network.js";
+import type { ObservedReal, ObservedState, ObservedVirtual } from "../plan/observed.js";
+import { Presence } from "../plan/presence.js";
+import { sameSettings } from "../plan/servers.js";
+import type { Clock } from "../support/clock.js";
+import type { Facility } from "./observer.js";
+import { batchesOf, listOurMembers, listOurSets, READ_BATCH } from "./read.js";
+
+/** How many entries are compared between turns of the event loop. */
+const COMPARE_BATCH = 4000;
+
+/** Brings `observed` up to date and marks what changed. Returns how many entries someone else had changed. */
+type Adoption = (scope: Scope) => number;
+
+export class Survey {
+  readonly suspects = new Set<VirtualKey>();
+  readonly errors: unknown[] = [];
+  private readonly adoptions: [Facility, Adoption][] = [];
+  private readonly journalled: Presence[] = [];
+  private readonly fixturesRevision: number;
+  private setsWereRead = false;
+
+  constructor(
+    private readonly reader: KernelReader,
+    private readonly desired: DesiredState,
+    private readonly observed: ObservedState,
+    private readonly clock: Clock,
+  ) {
+    this.fixturesRevision = observed.fixturesRevision;
+  }
+
+  /** The sets come last: whatever wiped a server may have wiped its firewall too, and both must be seen. */
+  async read(): Promise<void> {
+    for (const part of [this.readLinks, this.readRouting, this.readServers, this.readSets]) {
+      await part().catch((error: unknown) => this.errors.push(error));
+    }
+  }
+
+  /** Call between passes. False if the findings are unsafe to act on, and another survey is due. */
+  adopt(scope: Scope, found: (facility: Facility, entries: number) => void): boolean {
+    const sound = this.setsWereRead && this.fixturesRevision === this.observed.fixturesRevision;
+    for (const [facility, adoption] of sound ? this.adoptions : []) {
+      const entries = adoption(scope);
+      if (entries > 0) found(facility, entries);
+    }
+    for (const presence of this.journalled) presence.stopJournal();
+    return sound;
+  }
+
+  private readonly readLinks = async (): Promise<void> => {
+    const { observed } = this;
+    const changed = this.journal(observed.bound);
+    const hasDevice = (await this.reader.links.getLink(SERVICE_DEVICE)) !== undefined;
+    const bound = observed.sortAddresses(await this.reader.links.listAddresses());
+    const correct = await this.compare(observed.bound, changed, bound);
+    this.adoptions.push([
+      "links",
+      (scope) => {
+        const lostDevice = observed.hasDevice && !hasDevice;
+        observed.hasDevice = hasDevice;
+        return Number(lostDevice) + correct((address) => scope.addAddress(address));
+      },
+    ]);
+  };
+
+  private readonly readRouting = async (): Promise<void> => {
+    const { observed } = this;
+    const changed = this.journal(observed.captured);
+    observed.gateways = await this.reader.routing.listGateways();
+    const { rules, localAddresses } = await this.reader.routing.readTable(CAPTURE_TABLE);
+    const correct = await this.compare(observed.captured, changed, localAddresses);
+    this.adoptions.push([
+      "routing",
+      (scope) => {
+        const lostRules = Math.abs(observed.markRules.length - rules.length);
+        observed.setMarkRules(rules);
+        return lostRules + correct((address) => scope.addAddress(address));
+      },
+    ]);
+  };
+
+  private readonly readServers = async (): Promise<void> => {
+    const { desired, observed, suspects } = this;
+    const seen = new Set<ObservedVirtual>();
+    for (const batch of batchesOf(await this.reader.ipvs.listVirtuals(), READ_BATCH)) {
+      const reals = await this.reader.ipvs.listReals(batch);
+      batch.forEach((virtual, index) => {
+        const key = virtualKey(virtual);
+        const held = observed.virtuals.get(key);
+        if (held) seen.add(held);
+        // One that no Service claims is looked at each time, since whose it is depends on sets and addresses.
+        if (!held || !desired.frontEnd(key) || !agrees(held, virtual, reals[index] ?? [])) suspects.add(key);
+      });
+      await this.clock.breathe();
+    }
+    for (const [key, held] of observed.virtuals) if (!seen.has(held)) suspects.add(key);
+  };
+
+  private readonly readSets = async (): Promise<void> => {
+    const { observed } = this;
+    const headers = await listOurSets(this.reader);
+    for (const header of headers) {
+      const held = observed.sets.get(header.name);
+      const members = held?.members ?? new Presence();
+      const changed = this.journal(members);
+      const correct = await this.compare(members, changed, await listOurMembers(this.reader, header));
+      const set = KNOWN_SETS.get(header.name);
+      const adoption: Adoption = (scope) => {
+        observed.sets.set(header.name, { header, members });
+        return correct((member) => set && scope.addMember(set, member));
+      };
+      this.adoptions.push(["ipset", adoption]);
+    }
+    const lost = [...observed.sets.keys()].filter((name) => !headers.some((header) => header.name === name));
+    this.adoptions.push(["ipset", () => lost.filter((name) => observed.sets.delete(name)).length]);
+    this.setsWereRead = true;
+  };
+
+  private journal(presence: Presence): ReadonlySet<string> {
+    this.journalled.push(presence);
+    return presence.startJournal();
+  }
+
+  /** Returns a function that corrects `believed` to what was found, reports each correction, and counts them. */
+  private async compare(
+    believed: Presence,
+    changedMeanwhile: ReadonlySet<string>,
+    found: readonly string[],
+  ): Promise<(corrected: (entry: string) => void) => number> {
+    const differences = new Map<string, boolean>();
+    const present = new Set<string>();
+    let compared = 0;
+    for (const entry of found) {
+      present.add(entry);
+      if (!believed.has(entry)) differences.set(entry, true);
+      if (++compared % COMPARE_BATCH === 0) await this.clock.breathe();
+    }
+    for (const entry of believed.entries()) {
+      if (!present.has(entry)) differences.set(entry, false);
+      if (++compared % COMPARE_BATCH === 0) await this.clock.breathe();
+    }
+    return (corrected) => {
+      const standing = [...differences].filter(([entry]) => !changedMeanwhile.has(entry));
+      for (const [entry, isPresent] of standing) {
+        believed.set(entry, isPresent);
+        corrected(entry);
+      }
+      return standing.length;
+    };
+  }
+}
+
+export function agrees(held: ObservedVirtual, virtual: VirtualServer, reals: readonly ObservedReal[]): boolean {
+  return (
+    sameSettings(held.virtual, virtual) &&
+    held.reals.size === reals.length &&
+    reals.every((real) => {
+      const believed = held.reals.get(realKey(real));
+      return (
+        believed !== undefined &&
+        believed.weight === real.weight &&
+        (believed.forwarding ?? "nat") === (real.forwarding ?? "nat")
+      );
+    })
+  );
+}

@@ -1,0 +1,139 @@
+// Turns operations into kernel writes. Nothing else in the daemon writes Service state.
+import { SCRATCH_SET } from "../desired/sets.js";
+import { KernelError, type Failure } from "../kernel/errors.js";
+import type { Kernel } from "../kernel/kernel.js";
+import type { SetSpec } from "../model/ipset.js";
+import { openConnections, realKey, type VirtualId, type VirtualKey } from "../model/ipvs.js";
+import type { IpsetWrite, Write } from "../model/writes.js";
+import { bySteps, type IpvsOperation, type Operation, type RuleOperation } from "../plan/operation.js";
+import { messageOf } from "../support/errors.js";
+
+export interface Refusal {
+  readonly operation: Operation;
+  readonly error: KernelError;
+}
+
+export interface Outcome {
+  /** In order. A removal that found open connections appears as the change of weight that it became. */
+  readonly applied: Operation[];
+  readonly refused: Refusal[];
+}
+
+type Facility = "ipvs" | "idle-reals" | "ipset" | "resize" | "links" | "routing" | "iptables";
+type IdleRemoval = Extract<Operation, { kind: "delete-real" }>;
+
+/** Applies a whole plan in order, and throws at the end of the first step in which the kernel refused anything. */
+export async function applyPlan(kernel: Kernel, operations: readonly Operation[]): Promise<void> {
+  for (const batch of bySteps(operations).values()) {
+    const [refusal] = (await write(kernel, batch)).refused;
+    if (refusal) throw refusal.error;
+  }
+}
+
+/** Tries every operation of one step. It never throws: a facility that fails refuses all that was asked of it. */
+export async function write(kernel: Kernel, operations: readonly Operation[]): Promise<Outcome> {
+  const batches = new Map<Facility, Operation[]>();
+  for (const operation of operations) {
+    const facility = facilityOf(operation);
+    const batch = batches.get(facility);
+    if (batch) batch.push(operation);
+    else batches.set(facility, [operation]);
+  }
+  const outcome: Outcome = { applied: [], refused: [] };
+  for (const [facility, batch] of batches) {
+    if (facility === "idle-reals") await removeIfIdle(kernel, batch as IdleRemoval[], outcome);
+    else await attempt(batch, () => send(kernel, facility, batch), outcome);
+  }
+  return outcome;
+}
+
+export function asKernelError(error: unknown, operation: string): KernelError {
+  return error instanceof KernelError
+    ? error
+    : new KernelError("failed", operation, messageOf(error), { cause: error });
+}
+
+function facilityOf(operation: Operation): Facility {
+  if ("key" in operation) return operation.kind === "delete-real" && operation.ifIdle ? "idle-reals" : "ipvs";
+  if (operation.kind === "resize-set") return "resize";
+  if ("set" in operation || "spec" in operation) return "ipset";
+  if ("chain" in operation) return "iptables";
+  return "device" in operation ? "links" : "routing";
+}
+
+async function send(
+  kernel: Kernel,
+  facility: Exclude<Facility, "idle-reals">,
+  batch: readonly Operation[],
+): Promise<Failure[]> {
+  if (facility === "iptables") await kernel.iptables.apply(batch as RuleOperation[]);
+  else if (facility === "resize") for (const each of batch) await resize(kernel, (each as { spec: SetSpec }).spec);
+  // `facilityOf` has sorted the batch, which the compiler cannot follow.
+  else return (kernel[facility] as { apply(writes: readonly Write[]): Promise<Failure[]> }).apply(batch as Write[]);
+  return [];
+}
+
+/** Sorts a batch into the outcome, and returns what was acknowledged. */
+async function attempt<Op extends Operation>(
+  batch: readonly Op[],
+  action: () => Promise<Failure[]>,
+  outcome: Outcome,
+): Promise<readonly Op[]> {
+  let errorOf: (operation: Op) => KernelError | undefined;
+  try {
+    const errors = new Map<unknown, KernelError>((await action()).map(({ write, error }) => [write, error]));
+    errorOf = (operation) => (errors.size === 0 ? undefined : errors.get(operation));
+  } catch (thrown) {
+    const error = asKernelError(thrown, batch[0]?.kind ?? "write");
+    errorOf = () => error;
+  }
+  return batch.filter((operation) => {
+    const error = errorOf(operation);
+    if (error) outcome.refused.push({ operation, error });
+    else outcome.applied.push(operation);
+    return !error;
+  });
+}
+
+/** Counts are read only at weight 0, when no connection can slip in between the reading and the removal. */
+async function removeIfIdle(kernel: Kernel, removals: readonly IdleRemoval[], outcome: Outcome): Promise<void> {
+  const quiescing = removals.map(({ step, service, key, virtual, real, from }): IpvsOperation => {
+    return { kind: "update-real", step, service, key, virtual, real, from };
+  });
+  const interim: Outcome = { applied: [], refused: outcome.refused };
+  const quiet = new Set(await attempt(quiescing, () => kernel.ipvs.apply(quiescing), interim));
+
+  const virtuals = new Map<VirtualKey, VirtualId>([...quiet].map(({ key, virtual }) => [key, virtual]));
+  const idle = new Set<string>();
+  // If this read fails they all stay at weight 0, and are looked at again like any other drain.
+  const lists = await kernel.ipvs.listReals([...virtuals.values()]).catch(() => []);
+  [...virtuals.keys()].forEach((key, index) => {
+    for (const real of lists[index] ?? []) if (openConnections(real) === 0) idle.add(`${key} ${realKey(real)}`);
+  });
+
+  const removable: IdleRemoval[] = [];
+  removals.forEach((removal, index) => {
+    const update = quiescing[index];
+    if (update === undefined || !quiet.has(update)) return;
+    if (idle.has(`${removal.key} ${removal.real.key}`)) removable.push({ ...removal, connections: 0 });
+    else outcome.applied.push(update);
+  });
+  if (removable.length > 0) await attempt(removable, () => kernel.ipvs.apply(removable), outcome);
+}
+
+/** Rules keep matching throughout, since a swap is atomic. */
+async function resize(kernel: Kernel, spec: SetSpec): Promise<void> {
+  const set = SCRATCH_SET;
+  const members = await kernel.ipset.listMembers(spec.name);
+  const stages: IpsetWrite[][] = [
+    [{ kind: "destroy-set", set }],
+    [{ kind: "create-set", spec: { ...spec, name: set } }],
+    members.map((member) => ({ kind: "add-member", set, member })),
+    [{ kind: "swap-sets", set, other: spec.name }],
+    [{ kind: "destroy-set", set }],
+  ];
+  for (const stage of stages) {
+    const [failure] = await kernel.ipset.apply(stage);
+    if (failure) throw failure.error;
+  }
+}
