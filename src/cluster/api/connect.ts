@@ -1,0 +1,59 @@
+import { existsSync } from "node:fs";
+import { homedir } from "node:os";
+import { delimiter, join } from "node:path";
+import { formatHostPort } from "../../model/address.js";
+import type { Clock } from "../../support/clock.js";
+import { systemClock } from "../../support/clock.js";
+import { InputError } from "../../support/errors.js";
+import { ApiClient } from "./client.js";
+import type { Connection } from "./credentials.js";
+import { noText, rotatingFile, storedCredentials } from "./credentials.js";
+import { parseServer, readKubeconfig } from "./kubeconfig.js";
+
+const SERVICE_ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount";
+
+export interface ConnectOptions {
+  readonly kubeconfig?: string | undefined;
+  /** Replaces the server's address, wherever the credentials come from. */
+  readonly master?: string | undefined;
+  /** Try `~/.kube/config` last. For read-only commands: a daemon must not follow whatever context was used last. */
+  readonly useHomeConfig?: boolean;
+  readonly env?: NodeJS.ProcessEnv;
+  readonly serviceAccountDirectory?: string;
+  readonly clock?: Clock;
+}
+
+/** Takes `kubeconfig`, else the pod's service account, else `$KUBECONFIG`. It sends nothing yet. */
+export async function connect(options: ConnectOptions = {}): Promise<ApiClient> {
+  const clock = options.clock ?? systemClock;
+  const connection = await locate(options, clock);
+  // A missing file is a mistake to report now; later, it is a rotation to wait out.
+  await connection.authority();
+  await connection.credentials.current();
+  return new ApiClient(connection, clock);
+}
+
+async function locate(options: ConnectOptions, clock: Clock): Promise<Connection> {
+  const { env = process.env, serviceAccountDirectory = SERVICE_ACCOUNT } = options;
+  const master = options.master === "" ? undefined : options.master;
+  if (options.kubeconfig) return readKubeconfig([options.kubeconfig], master, clock);
+
+  const direct = { verify: true, serverName: undefined };
+  const host = env.KUBERNETES_SERVICE_HOST;
+  if (host) {
+    return {
+      ...direct,
+      server: parseServer(master ?? formatHostPort(host, Number(env.KUBERNETES_SERVICE_PORT ?? 443))),
+      authority: rotatingFile(join(serviceAccountDirectory, "ca.crt")),
+      credentials: storedCredentials(rotatingFile(join(serviceAccountDirectory, "token"))),
+    };
+  }
+  // Credentials that nobody named are not sent to a server that they do not name.
+  if (master)
+    return { ...direct, server: parseServer(master), authority: noText, credentials: storedCredentials(noText) };
+
+  const home = options.useHomeConfig ? [join(homedir(), ".kube", "config")] : [];
+  const paths = (env.KUBECONFIG ? env.KUBECONFIG.split(delimiter) : home).filter((path) => existsSync(path));
+  if (paths.length > 0) return readKubeconfig(paths, undefined, clock);
+  throw new InputError("no API server to talk to: give --kubeconfig, run in a pod, or read manifests with -f");
+}

@@ -1,0 +1,107 @@
+import { serviceKey } from "../../model/objects.js";
+import type { Clock } from "../../support/clock.js";
+import { InputError } from "../../support/errors.js";
+import type { ObjectName } from "../decode/fields.js";
+import { isRecord, nameOf } from "../decode/fields.js";
+import { ListSplitter, MalformedJson } from "../list-splitter.js";
+import type { ApiClient } from "./client.js";
+import type { Resource } from "./resources.js";
+import { urlOf } from "./resources.js";
+
+const PUTS_PER_TURN = 1000;
+
+/** A whole list, decoded but not yet in the store. */
+export interface Listing {
+  readonly version: string;
+  readonly objects: readonly unknown[];
+  /** Of every object that stays, which includes the malformed ones. */
+  readonly keys: ReadonlySet<string>;
+}
+
+/** Carries one resource's objects into the store. A malformed one is reported once, and keeps its last good version. */
+export class Mirror {
+  private readonly reported = new Map<string, string>();
+
+  constructor(
+    readonly resource: Resource,
+    private readonly clock: Clock,
+    private readonly report: (problem: string, key: string) => void,
+  ) {}
+
+  /** Lists at `version` or newer; "0" is whatever the server's cache holds, and nothing is the very latest. */
+  async list(client: ApiClient, version: string | undefined, signal?: AbortSignal): Promise<Listing> {
+    const objects: unknown[] = [];
+    const keys = new Set<string>();
+    const take = (raw: unknown): void => {
+      const id = nameOf(raw);
+      const object = this.decode(raw, id);
+      if (object !== undefined) objects.push(object);
+      if (id && (object !== undefined || this.reported.has(serviceKey(id)))) keys.add(serviceKey(id));
+    };
+
+    // No page size is given: the cache ignores it at version 0, and at other versions it would send the list to etcd.
+    let parameters: Record<string, string> = version === undefined ? {} : { resourceVersion: version };
+    for (;;) {
+      const splitter = new ListSplitter();
+      for await (const text of await client.open(urlOf(this.resource, parameters), signal)) {
+        splitter.push(text).forEach(take);
+      }
+      const { items, envelope } = splitter.end();
+      items.forEach(take);
+      const { resourceVersion, continue: more } = isRecord(envelope.metadata) ? envelope.metadata : {};
+      // Taking some other reply for an empty list would remove every Service.
+      if (typeof resourceVersion !== "string" || !(envelope.items === null || Array.isArray(envelope.items))) {
+        throw new MalformedJson(`the reply is not a list of ${this.resource.name}`);
+      }
+      if (typeof more !== "string" || more === "") return { version: resourceVersion, objects, keys };
+      parameters = { continue: more };
+    }
+  }
+
+  async replaceAll({ objects, keys }: Listing): Promise<void> {
+    const gone = [...this.resource.stored()].filter((id) => !keys.has(serviceKey(id)));
+    let steps = 0;
+    for (const object of objects) {
+      this.resource.put(object);
+      if (++steps % PUTS_PER_TURN === 0) await this.clock.breathe();
+    }
+    for (const id of gone) {
+      this.resource.remove(id);
+      if (++steps % PUTS_PER_TURN === 0) await this.clock.breathe();
+    }
+    for (const key of this.reported.keys()) if (key !== "" && !keys.has(key)) this.reported.delete(key);
+  }
+
+  put(raw: unknown): void {
+    const id = nameOf(raw);
+    const object = this.decode(raw, id);
+    if (object !== undefined) this.resource.put(object);
+    else if (id && !this.reported.has(serviceKey(id))) this.resource.remove(id);
+  }
+
+  remove(raw: unknown): void {
+    const id = nameOf(raw);
+    if (!id) return;
+    this.reported.delete(serviceKey(id));
+    this.resource.remove(id);
+  }
+
+  /** The empty key stands for whatever has no name. */
+  reportOnce(problem: string, key = ""): void {
+    if (this.reported.get(key) === problem) return;
+    this.reported.set(key, problem);
+    this.report(problem, key);
+  }
+
+  private decode(raw: unknown, id: ObjectName | undefined): unknown {
+    try {
+      const object = this.resource.decode(raw);
+      if (id && this.reported.size > 0) this.reported.delete(serviceKey(id));
+      return object;
+    } catch (error) {
+      if (!(error instanceof InputError)) throw error;
+      this.reportOnce(error.message, id && serviceKey(id));
+      return id && this.resource.salvage?.(id, raw);
+    }
+  }
+}

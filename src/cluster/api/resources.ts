@@ -1,0 +1,74 @@
+// What is asked of the API server, and where each answer goes in the store.
+import type { ClusterNode, EndpointSlice, Service } from "../../model/objects.js";
+import { serviceKey } from "../../model/objects.js";
+import type { ObjectName } from "../decode/fields.js";
+import { Label } from "../decode/fields.js";
+import { decodeNode } from "../decode/node.js";
+import { decodeService, withSourceRangesOf } from "../decode/service.js";
+import { decodeSlice } from "../decode/slice.js";
+import type { ClusterStore } from "../store.js";
+
+export interface Resource<T = unknown> {
+  readonly name: "services" | "endpointslices" | "nodes";
+  readonly path: string;
+  readonly selectors: Readonly<Record<string, string>>;
+  /** Gives nothing for an object to ignore, and throws for a malformed one. */
+  decode(raw: unknown): T | undefined;
+  /** What to hold in place of a malformed object, if not its last good version. */
+  salvage?(id: ObjectName, raw: unknown): T | undefined;
+  put(object: T): void;
+  remove(id: ObjectName): void;
+  stored(): Iterable<ObjectName>;
+}
+
+const labelSelector = `!${Label.proxyName},!${Label.headless}`;
+
+export function named(name: string): Record<string, string> {
+  return { fieldSelector: `metadata.name=${name.replace(/[\\,=]/g, "\\$&")}` };
+}
+
+export function services(store: ClusterStore): Resource<Service> {
+  return {
+    name: "services",
+    path: "/api/v1/services",
+    selectors: { labelSelector, fieldSelector: "spec.clusterIP!=None" },
+    decode: decodeService,
+    salvage(id, raw) {
+      const lastGood = store.service(serviceKey(id));
+      return lastGood && withSourceRangesOf(lastGood, raw);
+    },
+    put: (service) => store.putService(service),
+    remove: (id) => store.deleteService(serviceKey(id)),
+    stored: () => store.allServices(),
+  };
+}
+
+export function slices(store: ClusterStore): Resource<EndpointSlice> {
+  return {
+    name: "endpointslices",
+    path: "/apis/discovery.k8s.io/v1/endpointslices",
+    selectors: { labelSelector },
+    decode: decodeSlice,
+    put: (slice) => store.putSlice(slice),
+    remove: ({ namespace, name }) => store.deleteSlice(namespace, name),
+    stored: () => store.allSlices(),
+  };
+}
+
+export function ownNode(store: ClusterStore): Resource<ClusterNode> {
+  return {
+    name: "nodes",
+    path: "/api/v1/nodes",
+    selectors: named(store.nodeName),
+    decode: decodeNode,
+    put: (node) => store.putNode(node),
+    remove({ name }) {
+      if (name === store.nodeName) store.deleteNode();
+    },
+    stored: () => (store.node ? [{ namespace: "default", name: store.nodeName }] : []),
+  };
+}
+
+export function urlOf(resource: Resource, parameters: Readonly<Record<string, string>>): string {
+  return `${resource.path}?${new URLSearchParams({ ...resource.selectors, ...parameters }).toString()}`;
+}
