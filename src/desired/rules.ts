@@ -40,7 +40,9 @@ export const DISPATCH_CHAIN = `${OWN_PREFIX}DETOURS`;
 const CAPTURE = `${OWN_PREFIX}CAPTURE`;
 const RELEASE = `${OWN_PREFIX}RELEASE`;
 const RANGES = `${OWN_PREFIX}SOURCE-RANGES`;
-const MARK_MASQ = "KUBE-MARK-MASQ";
+/** The chains that an unbound address depends on. */
+export const CAPTURE_CHAINS: readonly string[] = [CAPTURE, RELEASE, RANGES];
+export const MARK_MASQ = "KUBE-MARK-MASQ";
 
 /** Ahead of every network plugin's rules. The table holds only Service addresses, so it takes nothing from them. */
 const CAPTURE_PRIORITY = 5;

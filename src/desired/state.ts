@@ -76,7 +76,9 @@ export class DesiredState {
     return claims;
   }
 
-  hasNeed(family: Family, need: Need): boolean {
+  /** What needs nothing in particular is always needed. */
+  hasNeed(family: Family, need: Need | undefined): boolean {
+    if (need === undefined) return true;
     return this.needs[family].has(need) || (need !== "capture" && this.membersOf(SETS[family][need]).size > 0);
   }
 

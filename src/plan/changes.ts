@@ -1,9 +1,8 @@
 // Operations as a person reads them: one line for each thing that is added, changed or removed.
-import type { Rule } from "../model/iptables.js";
+import { withoutComments, type Rule } from "../model/iptables.js";
 import { openConnections, VirtualFlag, type VirtualServer } from "../model/ipvs.js";
 import type { MarkRule } from "../model/network.js";
 import type { Operation, RuleOperation } from "./operation.js";
-import { withoutComments } from "./rules.js";
 
 export type Action = "add" | "change" | "remove";
 

@@ -4,9 +4,8 @@ import { captureRule, DISPATCH_CHAIN, JUMPS, NODE_BLOCK_CHAIN, sharedChains } fr
 import { nodePortMember, portMember, SETS, type SetMember } from "../desired/sets.js";
 import type { DesiredState } from "../desired/state.js";
 import type { Family } from "../model/address.js";
-import type { Rule } from "../model/iptables.js";
+import { withoutComments, type Rule } from "../model/iptables.js";
 import { sameMarkRule, type ObservedState } from "./observed.js";
-import { withoutComments } from "./rules.js";
 
 interface RuleCoverage {
   readonly revisions: readonly [desired: number, observed: number];
@@ -74,7 +73,7 @@ export class Guards {
 function measure(desired: DesiredState, observed: ObservedState, family: Family): RuleCoverage {
   const unmet = new Set<Need | undefined>();
   const lacks = (need: Need | undefined): void => {
-    if (need === undefined || desired.hasNeed(family, need)) unmet.add(need);
+    if (desired.hasNeed(family, need)) unmet.add(need);
   };
   for (const chain of sharedChains(desired.node, family)) {
     const table = observed.table(family, chain.table);

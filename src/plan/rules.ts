@@ -5,23 +5,13 @@ import { DISPATCH_CHAIN, JUMPS, NODE_BLOCK_CHAIN, sharedChains, type SharedChain
 import { OWN_PREFIX, SETS } from "../desired/sets.js";
 import type { DesiredState } from "../desired/state.js";
 import type { Family } from "../model/address.js";
-import type { Rule, Table, TableName } from "../model/iptables.js";
+import { withoutComments, type Rule, type Table, type TableName } from "../model/iptables.js";
 import type { ServiceKey } from "../model/objects.js";
 import type { ObservedState } from "./observed.js";
 import type { RuleOperation, Step } from "./operation.js";
 
-const ALL_TABLES: readonly TableName[] = ["raw", "mangle", "nat", "filter"];
+export const ALL_TABLES: readonly TableName[] = ["raw", "mangle", "nat", "filter"];
 const USUAL_TABLES: readonly TableName[] = ["nat", "filter"];
-const COMMENT = /-m comment --comment (?:"(?:[^"\\]|\\.)*"|\S+) ?/g;
-
-/** Comments differ between us and kube-proxy, and mean nothing to a packet. */
-export function withoutComments(rule: Rule): string {
-  return rule.includes("-m comment") ? rule.replace(COMMENT, "").trimEnd() : rule;
-}
-
-export function targetOf(rule: Rule): string | undefined {
-  return /(?:^| )-[jg] (\S+)/.exec(withoutComments(rule))?.[1];
-}
 
 /**
  * A network plugin's raw and mangle tables can be huge, so they are read only when we may have chains there.
@@ -50,7 +40,7 @@ export function planRules(desired: DesiredState, observed: ObservedState, family
     const table = observed.table(family, name);
     if (table === undefined) return [];
     const editor = new TableEditor(family, name, table);
-    const isNeeded = (need: Need | undefined): boolean => need === undefined || desired.hasNeed(family, need);
+    const isNeeded = (need: Need | undefined): boolean => desired.hasNeed(family, need);
     const wanted = chains.filter((chain) => chain.table === name && isNeeded(chain.need));
 
     for (const chain of wanted) {

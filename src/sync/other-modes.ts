@@ -1,7 +1,8 @@
-// What kube-proxy's iptables mode leaves behind would translate packets before IPVS sees them.
+// What kube-proxy's iptables mode leaves behind: its reject rules would refuse Services that have endpoints by now.
 import type { KernelReader } from "../kernel/kernel.js";
 import type { Family } from "../model/address.js";
-import type { Table } from "../model/iptables.js";
+import { ObservedState } from "../plan/observed.js";
+import { readTables } from "./read.js";
 
 const IPTABLES_MODE_CHAIN = /^KUBE-(?:(?:SVC|SEP|SVL|EXT|FW|XLB)-[A-Z2-7]{16}|NODEPORTS|EXTERNAL-SERVICES)$/;
 
@@ -10,20 +11,19 @@ export interface IptablesModeLeftovers {
   readonly chains: readonly string[];
 }
 
-export function iptablesModeChains(table: Table): string[] {
-  return [...table.keys()].filter((chain) => IPTABLES_MODE_CHAIN.test(chain));
+/** One entry for each family that has any, going by the tables already read. */
+export function iptablesModeLeftovers(observed: ObservedState): IptablesModeLeftovers[] {
+  const found = observed.families.map((family) => {
+    const tables = [observed.table(family, "nat"), observed.table(family, "filter")];
+    const chains = tables.flatMap((table) => [...(table?.keys() ?? [])]);
+    return { family, chains: chains.filter((chain) => IPTABLES_MODE_CHAIN.test(chain)) };
+  });
+  return found.filter(({ chains }) => chains.length > 0);
 }
 
-/** One entry for each family that has any. */
+/** Reads the tables first. The daemon asks its syncer instead, which has them already. */
 export async function findIptablesModeLeftovers(reader: KernelReader): Promise<IptablesModeLeftovers[]> {
-  const found = await Promise.all(
-    reader.families.map(async (family) => {
-      const tables = await Promise.all([
-        reader.iptables.readTable(family, "nat"),
-        reader.iptables.readTable(family, "filter"),
-      ]);
-      return { family, chains: tables.flatMap(iptablesModeChains) };
-    }),
-  );
-  return found.filter(({ chains }) => chains.length > 0);
+  const observed = new ObservedState(reader.families);
+  await Promise.all(reader.families.map((family) => readTables(reader, observed, family, ["nat", "filter"])));
+  return iptablesModeLeftovers(observed);
 }

@@ -6,7 +6,7 @@ import type { ProxySettings } from "../model/settings.js";
 import { ObservedState } from "../plan/observed.js";
 import type { Operation } from "../plan/operation.js";
 import { plan } from "../plan/planner.js";
-import { tablesInUse } from "../plan/rules.js";
+import { ALL_TABLES, tablesInUse } from "../plan/rules.js";
 import { readNode, readTables } from "./read.js";
 
 export interface Preview {
@@ -31,7 +31,7 @@ export async function observe(reader: KernelReader): Promise<ObservedState> {
   const observed = new ObservedState(reader.families);
   await Promise.all([
     readNode(reader, observed),
-    ...reader.families.map((family) => readTables(reader, observed, family, ["raw", "mangle", "nat", "filter"])),
+    ...reader.families.map((family) => readTables(reader, observed, family, ALL_TABLES)),
   ]);
   return observed;
 }

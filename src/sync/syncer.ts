@@ -10,6 +10,7 @@ import { retryDelay } from "./backlog.js";
 import { DriftChecks } from "./drift.js";
 import { Notices } from "./notices.js";
 import type { SyncObserver, SyncStatus } from "./observer.js";
+import { iptablesModeLeftovers, type IptablesModeLeftovers } from "./other-modes.js";
 import { readNode } from "./read.js";
 import { Reconciler } from "./reconciler.js";
 import { asKernelError } from "./write.js";
@@ -96,6 +97,11 @@ export class Syncer {
   nodeChanged(): void {
     this.factsAreStale = true;
     this.queued();
+  }
+
+  /** Known once the first pass has ended. It starts no process. */
+  iptablesModeLeftovers(): IptablesModeLeftovers[] {
+    return iptablesModeLeftovers(this.reconciler.observed);
   }
 
   status(): SyncStatus {

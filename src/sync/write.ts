@@ -69,7 +69,10 @@ async function send(
   if (facility === "iptables") await kernel.iptables.apply(batch as RuleOperation[]);
   else if (facility === "resize") for (const each of batch) await resize(kernel, (each as { spec: SetSpec }).spec);
   // `facilityOf` has sorted the batch, which the compiler cannot follow.
-  else return (kernel[facility] as { apply(writes: readonly Write[]): Promise<Failure[]> }).apply(batch as readonly Write[]);
+  else
+    return (kernel[facility] as { apply(writes: readonly Write[]): Promise<Failure[]> }).apply(
+      batch as readonly Write[],
+    );
   return [];
 }
 

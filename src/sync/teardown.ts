@@ -1,0 +1,26 @@
+import { nodeFacts } from "../desired/node.js";
+import type { Kernel } from "../kernel/kernel.js";
+import type { ClusterView } from "../model/objects.js";
+import type { ProxySettings } from "../model/settings.js";
+import { planCleanup, planHandback, type Teardown } from "../plan/teardown.js";
+import { observe } from "./preview.js";
+import { applyPlan } from "./write.js";
+
+const NO_CLUSTER: ClusterView = { node: undefined, serviceKeys: () => [], service: () => undefined, slices: () => [] };
+
+/** Removes all that is ours, and says what it did. It can be run again after a failure. */
+export function cleanup(kernel: Kernel, settings: ProxySettings): Promise<Teardown> {
+  return tearDown(planCleanup, kernel, settings);
+}
+
+/** Leaves the node serving, in the form that kube-proxy expects. The node is ready if there are no problems. */
+export function handback(kernel: Kernel, settings: ProxySettings): Promise<Teardown> {
+  return tearDown(planHandback, kernel, settings);
+}
+
+async function tearDown(planner: typeof planCleanup, kernel: Kernel, settings: ProxySettings): Promise<Teardown> {
+  const observed = await observe(kernel);
+  const teardown = planner(observed, nodeFacts(NO_CLUSTER, observed.host, settings));
+  await applyPlan(kernel, teardown.operations);
+  return teardown;
+}
