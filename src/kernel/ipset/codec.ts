@@ -34,7 +34,7 @@ const Top = {
   lowestRevision: 10,
 } as const;
 const Setting = { firstPort: 4, lastPort: 5, hashSize: 18, maxElements: 19 } as const;
-const Part = { ip: 1, prefix: 3, port: 4, protocol: 7, mark: 11, mac: 17, set: 18, ip2: 20, prefix2: 21, device: 23 };
+const Part = { ip: 1, prefix: 3, port: 4, protocol: 7, mark: 10, mac: 17, set: 18, ip2: 20, prefix2: 21, device: 23 };
 const Ip = { IPv4: 1, IPv6: 2 } as const;
 const NETWORK_ORDER = AttributeFlag.networkOrder;
 const HEADERS_ONLY = 0x4;

@@ -33,6 +33,7 @@ interface Entry {
 }
 
 const NO_TRAFFIC: TrafficCounters = { connections: 0n, packetsIn: 0n, packetsOut: 0n, bytesIn: 0n, bytesOut: 0n };
+const MAX_PORT = 65535;
 const MAX_WEIGHT = 2 ** 31 - 1;
 
 export class FakeIPVS implements Ipvs {
@@ -129,6 +130,7 @@ export class FakeIPVS implements Ipvs {
   }
 
   #perform(write: IpvsWrite): KernelErrorCode | undefined {
+    if (write.virtual.port > MAX_PORT || ("real" in write && write.real.port > MAX_PORT)) return "invalid";
     const key = virtualKey(write.virtual);
     const entry = this.#entries.get(key);
     if (write.kind === "add-virtual") return entry === undefined ? this.#putVirtual(key, write.virtual) : "exists";

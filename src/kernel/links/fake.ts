@@ -18,6 +18,8 @@ interface Device {
 }
 
 const DEVICE_NAME = /^[^\s/:]{1,15}$/;
+/** IPv6's unspecified, loopback and multicast addresses. */
+const UNBINDABLE = /^(?:::1?$|ff[0-9a-f]{2}:)/;
 
 export class FakeLinks implements Links {
   readonly requests: FakeRequests;
@@ -98,6 +100,7 @@ export class FakeLinks implements Links {
   #bind({ link, addresses }: Device, address: Address): KernelErrorCode | undefined {
     const family = familyOf(address);
     if (!this.#families.includes(family)) return "unsupported";
+    if (UNBINDABLE.test(address)) return "invalid";
     const prefixLength = hostPrefixLength(family);
     const key = keyOf(address, prefixLength);
     if (addresses.has(key)) return "exists";

@@ -66,6 +66,7 @@ function interpret(errno: number, write: LinkWrite | undefined): Meaning | undef
   }
   if (errno === Errno.EACCES && write?.kind === "bind-address")
     return ["unsupported", "IPv6 is disabled on the device"];
+  if (errno === Errno.EADDRNOTAVAIL && write?.kind === "bind-address") return ["invalid", "no device can have it"];
   if (errno === Errno.ENXIO && write?.kind === "unbind-address") return ["not-found", "the device has no IPv6"];
   return undefined;
 }

@@ -1,0 +1,160 @@
+import { VirtualFlag, type RealServer, type RealStatus } from "../../src/model/ipvs.js";
+import type { IpvsWrite } from "../../src/model/writes.js";
+import { addresses, given, outcomes, sameItems, virtual, type Cases } from "./case.js";
+
+const web = virtual("10.96.0.20");
+const pod = { address: "10.244.1.5", port: 8080, weight: 1 };
+const addWeb: IpvsWrite = { kind: "add-virtual", virtual: web };
+const addPod: IpvsWrite = { kind: "add-real", virtual: web, real: pod };
+
+function idle(real: RealServer): RealStatus {
+  return { ...real, forwarding: "nat", activeConnections: 0, inactiveConnections: 0 };
+}
+
+export const ipvsCases: Cases = {
+  async "virtual servers read back as written, in every protocol and family"(t, { ipvs }) {
+    const servers = [
+      web,
+      virtual("10.96.0.20", { protocol: "UDP", flags: VirtualFlag.onePacket }),
+      virtual("10.96.0.20", { protocol: "SCTP", port: 65535, scheduler: "wlc" }),
+      virtual("10.96.0.0", { scheduler: "sh", flags: VirtualFlag.fallback | VirtualFlag.port }),
+      virtual("fd00:96::20", { persistenceSeconds: 10800 }),
+      // Its last twelve bytes are zero, as are those of an IPv4 address on the wire.
+      virtual("fd00:96::", { protocol: "SCTP" }),
+    ];
+    await given(
+      ipvs,
+      servers.map((server) => ({ kind: "add-virtual", virtual: server })),
+    );
+    sameItems(t, await ipvs.listVirtuals(), servers);
+    t.strictSame(await ipvs.getVirtuals([virtual("10.96.9.9"), ...servers]), [undefined, ...servers]);
+  },
+
+  async "an update changes settings in place, and keeps the real servers"(t, { ipvs }) {
+    const sticky = { ...web, scheduler: "sh", flags: VirtualFlag.port, persistenceSeconds: 60 };
+    await given(ipvs, [addWeb, addPod, { kind: "update-virtual", virtual: sticky }]);
+    t.strictSame(await ipvs.listVirtuals(), [sticky]);
+    await given(ipvs, [
+      { kind: "update-virtual", virtual: web },
+      { kind: "update-real", virtual: web, real: { ...pod, weight: 0 } },
+    ]);
+    t.strictSame(await ipvs.listVirtuals(), [web]);
+    t.strictSame(await ipvs.listReals([web]), [[idle({ ...pod, weight: 0 })]]);
+  },
+
+  async "real servers are listed per virtual server, and go with it"(t, { ipvs }) {
+    const web6 = virtual("fd00:96::20");
+    const pod6 = { address: "fd00:244::5", port: 8080, weight: 65535 };
+    await given(ipvs, [addWeb, addPod, { kind: "add-virtual", virtual: web6 }]);
+    await given(ipvs, [{ kind: "add-real", virtual: web6, real: pod6 }]);
+    t.strictSame(await ipvs.listReals([web6, virtual("10.96.9.9"), web]), [[idle(pod6)], [], [idle(pod)]]);
+    await given(ipvs, [{ kind: "delete-virtual", virtual: web }, addWeb]);
+    t.strictSame(await ipvs.listReals([web]), [[]]);
+  },
+
+  async "a real server is deleted although its weight differs"(t, { ipvs }) {
+    const reweighted = { ...pod, weight: 7 };
+    await given(ipvs, [addWeb, addPod, { kind: "delete-real", virtual: web, real: reweighted }]);
+    t.strictSame(await ipvs.listReals([web]), [[]]);
+  },
+
+  async "deleting what is absent succeeds"(t, { ipvs }) {
+    const codes = await outcomes(ipvs, [
+      { kind: "delete-virtual", virtual: web },
+      { kind: "delete-real", virtual: web, real: pod },
+      addWeb,
+      { kind: "delete-real", virtual: web, real: pod },
+    ]);
+    t.strictSame(codes, ["ok", "ok", "ok", "ok"]);
+  },
+
+  async "duplicates are refused, and change nothing"(t, { ipvs }) {
+    const codes = await outcomes(ipvs, [
+      addWeb,
+      { kind: "add-virtual", virtual: { ...web, scheduler: "lc" } },
+      addPod,
+      { kind: "add-real", virtual: web, real: { ...pod, weight: 9 } },
+    ]);
+    t.strictSame(codes, ["ok", "exists", "ok", "exists"]);
+    t.strictSame([await ipvs.listVirtuals(), await ipvs.listReals([web])], [[web], [[idle(pod)]]]);
+  },
+
+  async "a write needs its object and its parent"(t, { ipvs }) {
+    const codes = await outcomes(ipvs, [
+      { kind: "update-virtual", virtual: web },
+      addPod,
+      { kind: "update-real", virtual: web, real: pod },
+      addWeb,
+      { kind: "update-real", virtual: web, real: pod },
+    ]);
+    t.strictSame(codes, ["not-found", "not-found", "not-found", "ok", "not-found"]);
+  },
+
+  async "a real server of the other family, or with an impossible weight or port, is refused"(t, { ipvs }) {
+    const web6 = virtual("fd00:96::20");
+    await given(ipvs, [addWeb, { kind: "add-virtual", virtual: web6 }]);
+    const codes = await outcomes(ipvs, [
+      { kind: "add-real", virtual: web, real: { ...pod, address: "fd00:244::5" } },
+      { kind: "add-real", virtual: web6, real: pod },
+      { kind: "add-real", virtual: web, real: { ...pod, weight: -1 } },
+      { kind: "add-real", virtual: web, real: { ...pod, weight: 2 ** 31 } },
+      { kind: "add-real", virtual: web, real: { ...pod, port: 65536 + 80 } },
+      { kind: "add-virtual", virtual: { ...web, port: 65536 + 81 } },
+    ]);
+    t.strictSame(codes, Array(6).fill("invalid"));
+    t.strictSame(await ipvs.listReals([web, web6]), [[], []]);
+  },
+
+  async "an unknown scheduler is refused, and the error names the server"(t, { ipvs }) {
+    const odd = { ...web, scheduler: "nonesuch" };
+    const failures = await ipvs.apply([
+      { kind: "add-virtual", virtual: odd },
+      addWeb,
+      { kind: "update-virtual", virtual: odd },
+    ]);
+    t.strictSame(
+      failures.map(({ error }) => [error.name, error.code, error.operation]),
+      [
+        ["KernelError", "unknown-scheduler", "add-virtual TCP 10.96.0.20:80"],
+        ["KernelError", "unknown-scheduler", "update-virtual TCP 10.96.0.20:80"],
+      ],
+    );
+    t.strictSame(await ipvs.listVirtuals(), [web]);
+  },
+
+  async "a batch of many datagrams reports each refusal, and reads may overlap"(t, { ipvs }) {
+    const servers = addresses("10.97", 400).map((address) => virtual(address));
+    const pods = addresses("10.244", 300).map((address) => ({ ...pod, address }));
+    const adds = (): IpvsWrite[] => servers.map((server) => ({ kind: "add-virtual", virtual: server }));
+    await given(
+      ipvs,
+      adds().filter((_, index) => index % 7 !== 0),
+    );
+    t.strictSame(
+      await outcomes(ipvs, adds()),
+      servers.map((_, index) => (index % 7 === 0 ? "ok" : "exists")),
+    );
+    await given(ipvs, [addWeb, ...pods.map((real): IpvsWrite => ({ kind: "add-real", virtual: web, real }))]);
+    const [listed, got, [reals]] = await Promise.all([
+      ipvs.listVirtuals(),
+      ipvs.getVirtuals(servers),
+      ipvs.listReals([web]),
+    ]);
+    sameItems(t, listed, [...servers, web]);
+    sameItems(t, got, servers);
+    sameItems(t, reals, pods.map(idle));
+  },
+
+  async "counters start at zero"(t, { ipvs }) {
+    await given(ipvs, [addWeb]);
+    const counters = { connections: 0n, packetsIn: 0n, packetsOut: 0n, bytesIn: 0n, bytesOut: 0n };
+    t.strictSame(await ipvs.listCounters(), [
+      { virtual: { protocol: "TCP", address: "10.96.0.20", port: 80 }, counters },
+    ]);
+  },
+
+  async "a timeout of zero keeps the kernel's value"(t, { ipvs }) {
+    await ipvs.setTimeouts({ tcp: 7200, tcpFin: 0, udp: 0 });
+    t.strictSame(await ipvs.getTimeouts(), { tcp: 7200, tcpFin: 120, udp: 300 });
+  },
+};

@@ -1,0 +1,9 @@
+// Runs the contract on this host's kernel, as root, and prints TAP. It empties every table between cases, so it
+// always does so in a network namespace of its own.
+import { spawnSync } from "node:child_process";
+import { fileURLToPath } from "node:url";
+
+const program = fileURLToPath(new URL("real-cases.js", import.meta.url));
+const { status, error } = spawnSync("unshare", ["--net", process.execPath, program], { stdio: "inherit" });
+if (error) throw error;
+process.exitCode = status ?? 1;

@@ -1,0 +1,31 @@
+// What the fakes and the real kernel must both do. Where they disagree, the fake is wrong.
+import type { Test } from "tap";
+import type { Kernel } from "../../src/kernel/kernel.js";
+import type { AddFlows, Cases } from "./case.js";
+import { ipsetCases } from "./ipset.js";
+import { iptablesCases } from "./iptables.js";
+import { ipvsCases } from "./ipvs.js";
+import { conntrackCases, linkCases, routingCases, sysctlCases } from "./network.js";
+
+const CONTRACT: Record<string, Cases> = {
+  IPVS: ipvsCases,
+  ipset: ipsetCases,
+  links: linkCases,
+  routing: routingCases,
+  conntrack: conntrackCases,
+  sysctl: sysctlCases,
+  iptables: iptablesCases,
+};
+
+/** `open` must give a kernel with no virtual server, set, dummy device or policy route. */
+export function contractSuite(t: Test, open: () => Promise<Kernel>, addFlows: AddFlows, groups = CONTRACT): void {
+  for (const [facility, cases] of Object.entries(groups)) {
+    for (const [title, run] of Object.entries(cases)) {
+      void t.test(`${facility}: ${title}`, async (t) => {
+        const kernel = await open();
+        t.teardown(() => kernel.close());
+        await run(t, kernel, addFlows);
+      });
+    }
+  }
+}
