@@ -148,7 +148,7 @@ export function decodeMembers(message: Message, members: Member[]): void {
 }
 
 /** Goes by the parts present, not by the set's type, so that it reads other programs' sets too. */
-function readMember(parts: Attributes): Member {
+export function readMember(parts: Attributes): Member {
   const texts: string[] = [];
   if (parts.has(Part.ip)) texts.push(readNetwork(parts, Part.ip, Part.prefix));
   if (parts.has(Part.port)) texts.push(readPort(parts));
