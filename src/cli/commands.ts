@@ -26,4 +26,18 @@ export const RUN_SWITCHES: readonly FlagSpec[] = [
 ];
 
 /** A new command is one row here, and a module that exports `command`. */
-export const COMMANDS: readonly CommandEntry[] = [RUN];
+export const COMMANDS: readonly CommandEntry[] = [
+  RUN,
+  {
+    name: "handback",
+    summary: "Ready the node for kube-proxy, without stopping traffic",
+    example: "--config /var/lib/kube-proxy/config.conf",
+    load: () => import("./handback.js"),
+  },
+  {
+    name: "cleanup",
+    summary: "Remove all that is ours from the node",
+    example: "--ipvs-exclude-cidrs 198.51.100.0/25",
+    load: () => import("./cleanup.js"),
+  },
+];

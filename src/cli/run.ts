@@ -1,11 +1,23 @@
 import { writeFile } from "node:fs/promises";
 import type { Config } from "../config/config.js";
 import { loadConfig } from "../config/load.js";
-import { text } from "../config/types.js";
+import { boolean, text } from "../config/types.js";
+import { unlessAborted } from "../daemon/abort.js";
 import { createLogger } from "../daemon/logger.js";
+import type { Surroundings } from "../daemon/objects.js";
+import { writeRecord } from "../daemon/record.js";
+import { version } from "../daemon/version.js";
+import { KernelError } from "../kernel/errors.js";
+import type { Operation } from "../plan/operation.js";
+import { systemClock } from "../support/clock.js";
 import { InputError, messageOf } from "../support/errors.js";
+import type { Log } from "../support/log.js";
 import { option, type Command } from "./command.js";
 import { RUN_SWITCHES } from "./commands.js";
+import { painter, print } from "./terminal.js";
+
+/** Stopping in mid-pass is safe, so a hung request is not waited for. */
+const SHUTDOWN_MS = 2000;
 
 export const command: Command = {
   description: "A Kubernetes service proxy on IPVS. It takes kube-proxy's flags and configuration file as they are.",
@@ -14,22 +26,124 @@ export const command: Command = {
     { flag: "write-config-to", placeholder: "FILE", help: "Write the settings as a KubeProxyConfiguration, and exit" },
   ],
   async run(invocation) {
-    const { config, warnings } = await loadConfig(invocation.flags, process.env);
+    if (option(invocation, "cleanup", boolean)) return (await import("./cleanup.js")).command.run(invocation);
+    const target = option(invocation, "write-config-to", text("FILE"));
+    const initOnly = option(invocation, "init-only", boolean);
+    const { config, warnings, fileText } = await loadConfig(invocation.flags, process.env);
     const write = (line: string): void => void process.stderr.write(line);
     const log = createLogger({ format: config.loggingFormat, verbosity: config.verbosity, write });
     for (const problem of warnings) log.warn({ problem }, "Check the configuration");
-
-    const target = option(invocation, "write-config-to", text("FILE"));
-    if (!target) throw new InputError("this build can only --write-config-to");
-    await writeConfig(config, target);
-    log.info({ file: target }, "Wrote the configuration");
-    return 0;
+    try {
+      if (target) await writeConfig(config, target, log);
+      else if (initOnly) await initialise(config, log);
+      else
+        await untilSignalled(config, log, (around) => (config.dryRun ? watchPlans(around) : serve(around, fileText)));
+      return 0;
+    } catch (error) {
+      // Whatever collects JSON logs should get the most important line of all in that form too.
+      const expected = error instanceof InputError || error instanceof KernelError;
+      if (!expected || config.loggingFormat !== "json") throw error;
+      log.error({ error }, "Cannot run");
+      return 1;
+    }
   },
 };
 
-async function writeConfig(config: Config, path: string): Promise<void> {
+async function writeConfig(config: Config, path: string, log: Log): Promise<void> {
   const [{ dump }, { toDocument }] = await Promise.all([import("js-yaml"), import("../config/file.js")]);
   await writeFile(path, dump(toDocument(config), { sortKeys: true })).catch((error: unknown) => {
     throw new InputError(`cannot write the configuration: ${messageOf(error)}`);
   });
+  log.info({ file: path }, "Wrote the configuration");
+}
+
+/** It does not wait for a running proxy: as an init container, it must finish before ours can start to wait. */
+async function initialise(config: Config, log: Log): Promise<void> {
+  if (config.dryRun) throw new InputError("--init-only writes to the kernel, so it cannot be a --dry-run");
+  const [{ openBackend }, host] = await Promise.all([import("../daemon/backend.js"), import("../daemon/host.js")]);
+  const kernel = await openBackend(config, log);
+  try {
+    await host.probeScheduler(kernel.ipvs, config.proxy.scheduler);
+    await host.tuneHost(kernel, config, log);
+  } finally {
+    kernel.close();
+  }
+  log.info({}, "The host is prepared");
+}
+
+async function untilSignalled(config: Config, log: Log, work: (around: Surroundings) => Promise<void>): Promise<void> {
+  const stopping = new AbortController();
+  const overdue = new Promise<void>((resolve) => {
+    for (const signal of ["SIGTERM", "SIGINT"]) {
+      process.on(signal, () => {
+        if (!stopping.signal.aborted) log.info({ signal }, "Stopping; the kernel stays as it is");
+        stopping.abort();
+        systemClock.after(SHUTDOWN_MS, resolve);
+      });
+    }
+  });
+  await Promise.race([work({ config, log, clock: systemClock, signal: stopping.signal }), overdue]);
+}
+
+async function watchPlans(around: Surroundings): Promise<void> {
+  const [{ dryRun }, { openBackend }] = await Promise.all([
+    import("../daemon/dry-run.js"),
+    import("../daemon/backend.js"),
+  ]);
+  const { config, log } = around;
+  const readerGone = new AbortController();
+  process.stdout.on("error", () => readerGone.abort());
+  log.info({ node: config.proxy.nodeName }, "Dry run: printing each plan, and writing nothing");
+  await unlessAborted(
+    readerGone.signal,
+    dryRun({ ...around, open: (store) => openBackend(config, log, store), print, paint: painter() }),
+  );
+}
+
+async function serve(around: Surroundings, fileText: string | undefined): Promise<void> {
+  const { config, log, clock, signal } = around;
+  const [{ Daemon }, { Guard }, { setOomScore }] = await Promise.all([
+    import("../daemon/daemon.js"),
+    import("../daemon/rivals/guard.js"),
+    import("../daemon/host.js"),
+  ]);
+  const { backend, semantics, proxy } = config;
+  // On the real kernel, nothing is said until it has opened, so that a host that will not do gets one line.
+  const identity = { version: version(), node: proxy.nodeName, backend, semantics, scheduler: proxy.scheduler };
+  const onOpened = (): void => {
+    log.info(identity, "Starting");
+    if (backend === "kernel") setOomScore(config.oomScoreAdj, log);
+  };
+  const daemon = new Daemon(
+    backend === "kernel"
+      ? { ...around, onOpened, guard: new Guard({ clock, log }), onSoleCopy: recordOnce(config, log) }
+      : { ...around, onOpened, onApplied: await planPrinter() },
+  );
+  if (fileText !== undefined) {
+    const { watchConfigFile } = await import("../daemon/config-watch.js");
+    void watchConfigFile(
+      { file: config.configFile, loadedText: fileText, env: process.env },
+      daemon.vitals,
+      log,
+      signal,
+    );
+  }
+  await daemon.run();
+}
+
+function recordOnce(config: Config, log: Log): () => void {
+  let recorded = false;
+  return () => {
+    if (recorded) return;
+    recorded = true;
+    const remove = writeRecord(config, process.env);
+    if (remove) process.on("exit", remove);
+    else log.info({}, "No writable /run, /dev/shm or /tmp: commands run beside this daemon will need its settings");
+  };
+}
+
+async function planPrinter(): Promise<(operations: readonly Operation[]) => void> {
+  const { formatPlan } = await import("../plan/text.js");
+  const paint = painter();
+  return (operations) => print(`${formatPlan(operations, paint)}\n`);
 }

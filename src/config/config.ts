@@ -2,7 +2,7 @@
 import { familyOf, isUnspecified, parseHostPort, type Address } from "../model/address.js";
 import { DEFAULT_SETTINGS, type LocalDetection, type ProxySettings } from "../model/settings.js";
 import { InputError } from "../support/errors.js";
-import { SETTINGS, type SettingName, type Values } from "./table.js";
+import { DEFAULT_VALUES, SETTINGS, type SettingName, type Values } from "./table.js";
 
 export interface ListenAddress {
   readonly address: Address;
@@ -15,6 +15,13 @@ export interface Config extends Values {
   /** `undefined` when that server is turned off. */
   readonly healthzListen: ListenAddress | undefined;
   readonly metricsListen: ListenAddress | undefined;
+}
+
+export const USUAL_PORTS: readonly number[] = [DEFAULT_VALUES.healthzPort, DEFAULT_VALUES.metricsPort];
+
+/** Where a kube-proxy listens if it has the default settings, or these. */
+export function kubeProxyPorts({ healthzListen, metricsListen }: Config): number[] {
+  return [...USUAL_PORTS, ...[healthzListen, metricsListen].flatMap((at) => (at?.port ? [at.port] : []))];
 }
 
 export function toConfig(values: Values, hostName: string): Config {

@@ -1,0 +1,54 @@
+// What cleanup and handback share.
+import { kubeProxyPorts, type Config } from "../config/config.js";
+import { openBackend } from "../daemon/backend.js";
+import { Guard } from "../daemon/rivals/guard.js";
+import type { Kernel } from "../kernel/kernel.js";
+import type { ProxySettings } from "../model/settings.js";
+import type { Teardown } from "../plan/teardown.js";
+import { countChanges, groupChanges } from "../plan/text.js";
+import { sleep, systemClock as clock } from "../support/clock.js";
+import { InputError } from "../support/errors.js";
+import { silentLog as log } from "../support/log.js";
+import { settingsFor, type Invocation } from "./command.js";
+import { note, print } from "./terminal.js";
+
+/** Long enough for a proxy that has just been told to stop. */
+const PATIENCE_MS = 3000;
+const POLL_MS = 250;
+
+export async function runTeardown(
+  invocation: Invocation,
+  tearDown: (kernel: Kernel, settings: ProxySettings) => Promise<Teardown>,
+  success: string,
+): Promise<number> {
+  const config = await settingsFor(invocation);
+  if (config.dryRun) throw new InputError("--dry-run applies only to run; nothing was changed");
+  const kernel = await openBackend(config, log);
+  const guard = new Guard({ clock, log });
+  try {
+    if (config.backend === "kernel") await refuseBesideProxy(guard, config);
+    const { operations, problems } = await tearDown(kernel, config.proxy);
+    const { add, change, remove } = countChanges(groupChanges(operations).flatMap(({ changes }) => changes));
+    print(operations.length === 0 ? "No changes." : `${add} added, ${change} changed, ${remove} removed.`);
+    for (const problem of problems) note(`ipvs-proxy: ${problem}`);
+    if (problems.length > 0) return 1;
+    print(success);
+    return 0;
+  } finally {
+    kernel.close();
+    guard.release();
+  }
+}
+
+/** Leaves the lock taken, so that a daemon which starts meanwhile waits. */
+async function refuseBesideProxy(guard: Guard, config: Config): Promise<void> {
+  for (const deadline = clock.now() + PATIENCE_MS; ; await sleep(clock, POLL_MS)) {
+    const rival = await guard.findRival(() => kubeProxyPorts(config));
+    if (rival === undefined) return;
+    if (clock.now() >= deadline) {
+      throw new InputError(
+        `${rival.proxy} is running on this node (${rival.evidence}): stop it first; nothing was changed`,
+      );
+    }
+  }
+}

@@ -1,0 +1,28 @@
+import type { ClusterStore } from "../cluster/store.js";
+import type { Config } from "../config/config.js";
+import type { Kernel } from "../kernel/kernel.js";
+import { familyOf, hostPrefixLength } from "../model/address.js";
+import type { Log } from "../support/log.js";
+
+const FAKE_DEVICE = "eth0";
+
+/** This host's kernel, or the fakes. A fake host has the addresses of the Node in `store`, from now on. */
+export async function openBackend(config: Config, log: Log, store?: ClusterStore): Promise<Kernel> {
+  if (config.backend === "kernel") {
+    const { openKernel } = await import("../kernel/open.js");
+    return openKernel({ iptablesBackend: config.iptablesBackend, log });
+  }
+  const { FakeKernel } = await import("../kernel/fake.js");
+  const kernel = new FakeKernel();
+  const copyAddresses = (): void => {
+    for (const { address } of kernel.links.addresses(FAKE_DEVICE)) kernel.links.removeAddress(FAKE_DEVICE, address);
+    for (const address of store?.node?.addresses ?? []) {
+      kernel.links.addAddress({ device: FAKE_DEVICE, address, prefixLength: hostPrefixLength(familyOf(address)) });
+    }
+  };
+  copyAddresses();
+  store?.onChange(({ kind }) => {
+    if (kind === "node") copyAddresses();
+  });
+  return kernel;
+}

@@ -1,0 +1,194 @@
+// Start-up and shutdown. The cluster is followed throughout; the kernel is written only while no other proxy runs.
+import { ClusterStore } from "../cluster/store.js";
+import type { Kernel } from "../kernel/kernel.js";
+import type { Operation } from "../plan/operation.js";
+import { Syncer } from "../sync/syncer.js";
+import { unlessAborted, whenAborted } from "./abort.js";
+import { openBackend } from "./backend.js";
+import { Events } from "./events.js";
+import { probeScheduler, tuneHost } from "./host.js";
+import { Metrics } from "./metrics/metrics.js";
+import { followObjects, type ObjectFeed, type Surroundings } from "./objects.js";
+import { Ports } from "./ports.js";
+import { Reporter } from "./reporter.js";
+import type { Guard, Rival } from "./rivals/guard.js";
+import { Vitals } from "./vitals.js";
+
+export interface DaemonOptions extends Surroundings {
+  /** In place of the back end that the settings name. It is left open. */
+  readonly kernel?: Kernel | undefined;
+  /** Absent on the fakes, which nobody else can write to. */
+  readonly guard?: Pick<Guard, "waitForTurn" | "waitForRival"> | undefined;
+  readonly onOpened?: (() => void) | undefined;
+  /** Called whenever this is found to be the only ipvs-proxy on the node. */
+  readonly onSoleCopy?: (() => void) | undefined;
+  readonly onApplied?: ((operations: readonly Operation[]) => void) | undefined;
+}
+
+export class Daemon {
+  readonly vitals: Vitals;
+  private readonly store: ClusterStore;
+  private readonly metrics: Metrics;
+  private readonly ports: Ports;
+  private readonly stopping = new AbortController();
+  private failure: Error | undefined;
+  private events: Events | undefined;
+  private syncer: Syncer | undefined;
+
+  constructor(private readonly options: DaemonOptions) {
+    const { config, clock, log } = options;
+    const store = (this.store = new ClusterStore(config.proxy.nodeName));
+    const vitals = (this.vitals = new Vitals(clock, config.syncPeriodMs));
+    const metrics = (this.metrics = new Metrics(vitals, store, config.semantics));
+    this.ports = new Ports({ config, vitals, metrics, cluster: store, log, onFatal: this.fail });
+    store.onChange((change) => {
+      metrics.changed(change);
+      if (change.kind === "node") this.syncer?.nodeChanged();
+      else this.syncer?.serviceChanged(change.service);
+    });
+  }
+
+  /** Resolves after the signal aborts, with the kernel left as it is. */
+  async run(): Promise<void> {
+    const { config, log, clock } = this.options;
+    const { signal } = this.stopping;
+    void whenAborted(this.options.signal).then(() => this.stopping.abort());
+    const backend = Promise.resolve(this.options.kernel ?? openBackend(config, log, this.store));
+    const opening = backend.then(async (kernel) => {
+      this.vitals.kernel = kernel;
+      this.options.onOpened?.();
+      await this.waitForTurn();
+      return kernel;
+    });
+    const following = followObjects(this.store, { config, clock, log, signal }).catch(async (error: unknown) => {
+      // A host that cannot run IPVS is the first thing to hear of, whatever else is wrong.
+      await backend;
+      throw error;
+    });
+    try {
+      const started = await unlessAborted(signal, Promise.all([opening, following]));
+      if (started !== undefined) await this.serve(started[0], started[1]);
+    } finally {
+      this.stopping.abort();
+      this.ports.close();
+      if (this.options.kernel === undefined) this.vitals.kernel?.close();
+    }
+    if (this.failure !== undefined) throw this.failure;
+  }
+
+  private readonly fail = (error: Error): void => {
+    this.failure ??= error;
+    this.stopping.abort();
+  };
+
+  private async serve(kernel: Kernel, feed: ObjectFeed): Promise<void> {
+    const { config, clock, log, guard } = this.options;
+    const { signal } = this.stopping;
+    const { client } = feed;
+    this.vitals.source = feed.source;
+    // A rehearsal on the fakes has no business telling the cluster anything.
+    if (client !== undefined && config.backend === "kernel") {
+      const post = (path: string, body: object): Promise<unknown> => client.post(path, body);
+      this.events = new Events({ post, cluster: this.store, nodeName: config.proxy.nodeName, clock, log, signal });
+    }
+    while (!signal.aborted) {
+      const turn = new AbortController();
+      const rival = guard?.waitForRival(turn.signal, () => this.ports.notOurs()) ?? whenAborted(turn.signal);
+      void unlessAborted(signal, rival)
+        .catch(this.fail)
+        .finally(() => turn.abort());
+      try {
+        await this.takeTurn(kernel, feed, turn.signal);
+      } finally {
+        turn.abort();
+      }
+      await this.waitForTurn();
+    }
+  }
+
+  private async waitForTurn(): Promise<void> {
+    const { guard, onSoleCopy } = this.options;
+    const { signal } = this.stopping;
+    const standAside = ({ proxy }: Rival): void => {
+      this.vitals.waitingForRival = true;
+      // The copy that holds the lock is owed the ports, even if it has not reached them yet.
+      if (proxy === "ipvs-proxy") this.ports.close();
+      else {
+        this.ports.makeWay();
+        onSoleCopy?.();
+      }
+    };
+    await guard?.waitForTurn(signal, () => this.ports.notOurs(), standAside);
+    if (signal.aborted) return;
+    this.vitals.waitingForRival = false;
+    this.ports.open();
+    onSoleCopy?.();
+  }
+
+  /** Writes until the signal aborts. Each turn reads the kernel afresh, since a rival may have changed anything. */
+  private async takeTurn(kernel: Kernel, feed: ObjectFeed, signal: AbortSignal): Promise<void> {
+    const { config, clock, log, onApplied } = this.options;
+    const { vitals, metrics } = this;
+    // The probe comes first: a dump misses entries if the table changes under it.
+    const prepared = await unlessAborted(
+      signal,
+      Promise.all([feed.settings, probeScheduler(kernel.ipvs, config.proxy.scheduler)]),
+    );
+    if (prepared === undefined) return;
+    const observer = new Reporter({
+      ...{ config, log, vitals, metrics, onApplied },
+      raise: (occurrence) => this.events?.raise(occurrence),
+      onReady: () => void this.announce(syncer).catch(this.fail),
+      onPersistentDrift: () => this.lookForHiddenRival(),
+    });
+    const { syncPeriodMs, minSyncPeriodMs } = config;
+    const syncer: Syncer = new Syncer({
+      kernel,
+      cluster: this.store,
+      settings: prepared[0],
+      syncPeriodMs,
+      minSyncPeriodMs,
+      clock,
+      observer,
+    });
+    this.syncer = vitals.syncer = syncer;
+    try {
+      // The fake host gets its addresses from the Node, so it has nothing to read yet.
+      if (config.backend === "kernel") syncer.prepare();
+      await unlessAborted(signal, Promise.all([feed.complete, tuneHost(kernel, config, log)]));
+      if (!signal.aborted) syncer.start();
+      await whenAborted(signal);
+    } finally {
+      this.syncer = vitals.syncer = undefined;
+      await syncer.stop();
+      observer.close();
+    }
+  }
+
+  private async announce(syncer: Syncer): Promise<void> {
+    const { config, log } = this.options;
+    this.events?.raise({
+      type: "Normal",
+      reason: "Starting",
+      action: "StartKubeProxy",
+      note: "ipvs-proxy has started",
+    });
+    const { describeLeftovers, nftablesModeFamilies } = await import("./leftovers.js");
+    const onHost = config.backend === "kernel" && this.options.kernel === undefined;
+    const nftables = onHost ? await nftablesModeFamilies(log) : [];
+    for (const leftover of describeLeftovers(syncer.iptablesModeLeftovers(), nftables)) {
+      log.error({ ...leftover }, "Rules of another kube-proxy mode remain, and can override ours");
+      const note = `kube-proxy's ${leftover.mode} mode left ${leftover.found}: ${leftover.fix}`;
+      this.events?.raise({ type: "Warning", reason: "LeftoverProxyRules", action: "StartKubeProxy", note });
+    }
+  }
+
+  private lookForHiddenRival(): void {
+    if (this.options.guard === undefined) return;
+    this.options.log.warn(
+      {},
+      "Our kernel state keeps being changed; freeing the metrics port briefly, in case a kube-proxy wants it",
+    );
+    this.ports.offerMetricsPort();
+  }
+}

@@ -1,0 +1,94 @@
+import type { IncomingMessage } from "node:http";
+import { familyOf, parseAddress, type Address } from "../model/address.js";
+import type { ServiceKey } from "../model/objects.js";
+import type { Clock } from "../support/clock.js";
+import type { HealthCheck } from "../sync/observer.js";
+import { Listener, plainText, type Reply } from "./listener.js";
+
+export interface HealthCheckOptions {
+  readonly clock: Clock;
+  readonly isHealthy: () => boolean;
+  readonly onFailure: (service: ServiceKey, port: number, error: Error) => void;
+}
+
+interface Port {
+  /** The API server gives a port to one Service, but a change of owner can reach us in either order. */
+  readonly claims: Map<ServiceKey, HealthCheck>;
+  readonly listeners: Map<Address, Listener>;
+}
+
+/** Serves each `healthCheckNodePort`, which tells a load balancer whether this node has endpoints. */
+export class HealthCheckPorts {
+  private readonly ports = new Map<number, Port>();
+  private readonly portOf = new Map<ServiceKey, number>();
+  private addresses: readonly Address[] = [];
+
+  constructor(private readonly options: HealthCheckOptions) {}
+
+  listenOn(addresses: readonly Address[]): void {
+    if (addresses.join() === this.addresses.join()) return;
+    this.addresses = addresses;
+    for (const number of this.ports.keys()) this.reconcile(number);
+  }
+
+  set(service: ServiceKey, check: HealthCheck | undefined): void {
+    const previous = this.portOf.get(service);
+    if (previous !== undefined && previous !== check?.port) {
+      this.portOf.delete(service);
+      this.ports.get(previous)?.claims.delete(service);
+      this.reconcile(previous);
+    }
+    if (check === undefined) return;
+    const port: Port = this.ports.get(check.port) ?? { claims: new Map(), listeners: new Map() };
+    port.claims.set(service, check);
+    this.ports.set(check.port, port);
+    this.portOf.set(service, check.port);
+    this.reconcile(check.port);
+  }
+
+  clear(): void {
+    for (const service of this.portOf.keys()) this.set(service, undefined);
+  }
+
+  private reconcile(number: number): void {
+    const port = this.ports.get(number);
+    if (port === undefined) return;
+    if (port.claims.size === 0) this.ports.delete(number);
+    const wanted = port.claims.size === 0 ? [] : this.addresses;
+    for (const [address, listener] of port.listeners) {
+      if (wanted.includes(address)) continue;
+      listener.close();
+      port.listeners.delete(address);
+    }
+    for (const address of wanted) {
+      if (port.listeners.has(address)) continue;
+      const listener = new Listener({
+        at: { address, port: number },
+        clock: this.options.clock,
+        answer: (request) => this.answer(port, request),
+        onFailure: (error, repeated) => {
+          if (!repeated) for (const service of port.claims.keys()) this.options.onFailure(service, number, error);
+        },
+      });
+      port.listeners.set(address, listener);
+      listener.open();
+    }
+  }
+
+  private answer({ claims }: Port, request: IncomingMessage): Reply {
+    const [claim] = claims;
+    if (claim === undefined) return plainText(503, "no Service has this port\n");
+    const [key, { localEndpoints: counts }] = claim;
+    const [namespace, name] = key.split("/");
+    // A balancer asks about the family that it calls in. If the Service has only one, it means that one.
+    const family = familyOf(parseAddress(request.socket.localAddress ?? "") ?? "::");
+    const localEndpoints = counts[family] ?? counts.IPv4 ?? counts.IPv6 ?? 0;
+    const serviceProxyHealthy = this.options.isHealthy();
+    return {
+      status: localEndpoints > 0 && serviceProxyHealthy ? 200 : 503,
+      type: "application/json",
+      headers: { "X-Load-Balancing-Endpoint-Weight": String(localEndpoints) },
+      body: JSON.stringify({ service: { namespace, name }, localEndpoints, serviceProxyHealthy }, null, "\t"),
+    };
+  }
+}

@@ -1,0 +1,131 @@
+import type { IncomingMessage } from "node:http";
+import { kubeProxyPorts, USUAL_PORTS, type Config, type ListenAddress } from "../config/config.js";
+import { formatHostPort } from "../model/address.js";
+import type { ClusterView } from "../model/objects.js";
+import { InputError } from "../support/errors.js";
+import type { Log } from "../support/log.js";
+import { healthReply, readyReply } from "./health.js";
+import { Listener, plainText, type Reply } from "./listener.js";
+import type { Counter } from "./metrics/exposition.js";
+import type { Metrics } from "./metrics/metrics.js";
+import type { Vitals } from "./vitals.js";
+
+export interface PortsOptions {
+  readonly config: Config;
+  readonly vitals: Vitals;
+  readonly metrics: Metrics;
+  readonly cluster: ClusterView;
+  readonly log: Log;
+  /** For a busy port under `bindAddressHardFail`. */
+  readonly onFatal: (error: Error) => void;
+}
+
+type Routes = Readonly<Record<string, () => Reply | Promise<Reply>>>;
+
+/** kube-proxy tries a busy port every five seconds. */
+const OFFER_MS = 7000;
+
+/** The health server and the metrics server. */
+export class Ports {
+  private readonly health: Listener | undefined;
+  private readonly metrics: Listener | undefined;
+  private traffic: Promise<string> | undefined;
+
+  constructor(private readonly options: PortsOptions) {
+    const { config, vitals, metrics, cluster } = options;
+    const counted = (counter: Counter, reply: Reply): Reply => {
+      counter.add(String(reply.status));
+      return reply;
+    };
+    this.health = this.listener("health", config.healthzListen, {
+      "/healthz": () => counted(metrics.healthz, healthReply(vitals, cluster.node?.leaving !== true)),
+      "/livez": () => counted(metrics.livez, healthReply(vitals)),
+      "/readyz": () => readyReply(vitals),
+    });
+    this.metrics = this.listener("metrics", config.metricsListen, {
+      "/healthz": () => plainText(200, "ok"),
+      "/readyz": () => readyReply(vitals),
+      "/proxyMode": () => plainText(200, "ipvs"),
+      "/metrics": () => this.scrape(),
+      "/configz": () => this.configz(),
+    });
+  }
+
+  /** The ports that a kube-proxy may be holding. */
+  notOurs(): number[] {
+    return kubeProxyPorts(this.options.config).filter(
+      (port) => port !== this.health?.port && port !== this.metrics?.port,
+    );
+  }
+
+  open(): void {
+    this.health?.open();
+    this.metrics?.open();
+  }
+
+  /** Leaves kube-proxy its usual ports, and goes on answering on any others. */
+  makeWay(): void {
+    const { healthzListen, metricsListen } = this.options.config;
+    for (const [listener, at] of [
+      [this.health, healthzListen],
+      [this.metrics, metricsListen],
+    ] as const) {
+      if (at && USUAL_PORTS.includes(at.port)) listener?.close();
+      else listener?.open();
+    }
+  }
+
+  /** A kube-proxy that started after us, in a PID namespace that we cannot see, shows itself by taking the port. */
+  offerMetricsPort(): void {
+    this.metrics?.reopenAfter(OFFER_MS);
+  }
+
+  close(): void {
+    this.health?.close();
+    this.metrics?.close();
+  }
+
+  private listener(server: string, at: ListenAddress | undefined, routes: Routes): Listener | undefined {
+    if (at === undefined) return undefined;
+    const { config, vitals, log, onFatal } = this.options;
+    return new Listener({
+      at,
+      clock: vitals.clock,
+      answer: ({ url = "" }: IncomingMessage) => {
+        const [path = ""] = url.split("?");
+        const route = Object.hasOwn(routes, path) ? routes[path] : undefined;
+        return route?.() ?? plainText(404, "404 page not found\n");
+      },
+      onListening: (port) => log.info({ server, address: formatHostPort(at.address, port) }, "Listening"),
+      onFailure: (error, repeated) => {
+        if (vitals.waitingForRival) return;
+        if (config.bindAddressHardFail) onFatal(new InputError(`cannot start the ${server} server: ${error.message}`));
+        else if (!repeated) log.warn({ server, error }, "Cannot listen; retrying");
+      },
+    });
+  }
+
+  private async scrape(): Promise<Reply> {
+    const { config, metrics } = this.options;
+    // Scrapes that overlap share one read of the kernel.
+    if (config.serviceMetrics) this.traffic ??= this.readTraffic().finally(() => (this.traffic = undefined));
+    const traffic = (await this.traffic) ?? "";
+    return { status: 200, type: "text/plain; version=0.0.4; charset=utf-8", body: metrics.render() + traffic };
+  }
+
+  private async readTraffic(): Promise<string> {
+    const { trafficMetrics } = await import("./metrics/traffic.js");
+    return trafficMetrics(this.options.vitals).catch((error: unknown) => {
+      this.options.log.warn({ error }, "Cannot read the traffic counters; leaving them out of this scrape");
+      return "";
+    });
+  }
+
+  /** Settings hold paths to credentials, never the credentials. `--master`, which could, is in neither document. */
+  private async configz(): Promise<Reply> {
+    const { toDocument, toOwnDocument } = await import("../config/file.js");
+    const { config } = this.options;
+    const body = JSON.stringify({ "kubeproxy.config.k8s.io": toDocument(config), "ipvs-proxy": toOwnDocument(config) });
+    return { status: 200, type: "application/json", body };
+  }
+}

@@ -1,0 +1,121 @@
+import type { ServiceWarning } from "../desired/warnings.js";
+import { KernelError } from "../kernel/errors.js";
+import { prefixLengthOf, type Address, type Family } from "../model/address.js";
+import type { ServiceKey } from "../model/objects.js";
+import type { Operation } from "../plan/operation.js";
+import type { HealthCheck, PassReport, SyncObserver } from "../sync/observer.js";
+import type { Occurrence } from "./events.js";
+import { HealthCheckPorts } from "./health-checks.js";
+import type { Metrics } from "./metrics/metrics.js";
+import type { Surroundings } from "./objects.js";
+import type { Vitals } from "./vitals.js";
+
+export interface ReporterOptions extends Pick<Surroundings, "config" | "log"> {
+  readonly vitals: Vitals;
+  readonly metrics: Metrics;
+  readonly raise: (occurrence: Occurrence) => void;
+  readonly onApplied: ((operations: readonly Operation[]) => void) | undefined;
+  /** The first plan has been applied. */
+  readonly onReady: () => void;
+  /** Someone else keeps changing what is ours. */
+  readonly onPersistentDrift: () => void;
+}
+
+const PERSISTENT_DRIFT_CHECKS = 3;
+/** One fault can fail every Service at once. */
+const FAILURE_LINES_PER_WINDOW = 50;
+const FAILURE_WINDOW_MS = 10_000;
+
+/** Turns what one syncer does into log lines, metrics, events and health-check ports. */
+export class Reporter implements SyncObserver {
+  private readonly healthChecks: HealthCheckPorts;
+  private ready = false;
+  private drifted = false;
+  private driftedChecks = 0;
+  private failureWindow = { openedAt: -Infinity, failures: 0 };
+
+  constructor(private readonly options: ReporterOptions) {
+    const { vitals, log, raise } = options;
+    this.healthChecks = new HealthCheckPorts({
+      clock: vitals.clock,
+      isHealthy: () => vitals.healthy,
+      onFailure(service, port, error) {
+        log.error({ service, port, error }, "Cannot listen on the health check node port; retrying");
+        const note = `Cannot listen on health check node port ${port}: ${error.message}`;
+        raise({ service, type: "Warning", reason: "FailedToStartServiceHealthcheck", action: "Listen", note });
+      },
+    });
+  }
+
+  close(): void {
+    this.healthChecks.clear();
+  }
+
+  passEnded(report: PassReport): void {
+    const { metrics, log, vitals, onApplied, onReady } = this.options;
+    metrics.passEnded(report);
+    this.healthChecks.listenOn(this.healthCheckAddresses());
+    const { applied, programmed, startedAt, endedAt } = report;
+    const facts = { services: programmed.length, writes: applied.length, ms: Math.round(endedAt - startedAt) };
+    if (applied.length > 0) onApplied?.(applied);
+    if (!this.ready && vitals.syncer?.status().ready) {
+      this.ready = true;
+      log.info({ sinceStartMs: Math.round(process.uptime() * 1000) }, "Ready: the first plan is applied");
+      onReady();
+    } else if (applied.length > 0) {
+      log.debug({ service: programmed.length === 1 ? programmed[0] : undefined, ...facts }, "Synced");
+    }
+  }
+
+  serviceWarning(service: ServiceKey, { reason, message }: ServiceWarning): void {
+    this.options.log.warn({ service, reason, problem: message }, "Check this Service");
+    this.options.raise({ service, type: "Warning", reason, action: "Sync", note: message });
+  }
+
+  failed({ service, error, rulesOf }: Parameters<Required<SyncObserver>["failed"]>[0]): void {
+    const { metrics, log, raise, vitals } = this.options;
+    metrics.failures++;
+    if (rulesOf !== undefined) metrics.restoreFailures.add(rulesOf);
+    if (service !== undefined)
+      raise({ service, type: "Warning", reason: "SyncFailed", action: "Sync", note: error.message });
+
+    const now = vitals.clock.now();
+    if (now - this.failureWindow.openedAt >= FAILURE_WINDOW_MS) this.failureWindow = { openedAt: now, failures: 0 };
+    const count = ++this.failureWindow.failures;
+    const code = error instanceof KernelError ? error.code : undefined;
+    if (count <= FAILURE_LINES_PER_WINDOW)
+      log.error({ service, code, error }, "A kernel request failed; it will be retried");
+    else if (count === FAILURE_LINES_PER_WINDOW + 1)
+      log.error({ seconds: FAILURE_WINDOW_MS / 1000 }, "Too many failures; only counting them for a while");
+  }
+
+  driftFound(facility: string, entries: number): void {
+    this.drifted = true;
+    this.options.metrics.driftRepairs.add(facility, entries);
+    this.options.log.warn({ facility, entries }, "Something else changed our kernel state; repairing it");
+  }
+
+  driftChecked(durationMs: number): void {
+    this.options.metrics.driftChecks.observe("", durationMs / 1000);
+    this.driftedChecks = this.drifted ? this.driftedChecks + 1 : 0;
+    this.drifted = false;
+    if (this.driftedChecks === PERSISTENT_DRIFT_CHECKS) this.options.onPersistentDrift();
+  }
+
+  flowsCleaned(family: Family, deleted: number, durationMs: number): void {
+    this.options.metrics.flowsDeleted.add(family, deleted);
+    this.options.metrics.flowCleaning.observe(family, durationMs / 1000);
+  }
+
+  healthCheckChanged(service: ServiceKey, check: HealthCheck | undefined): void {
+    this.healthChecks.set(service, check);
+  }
+
+  private healthCheckAddresses(): readonly Address[] {
+    const { config, vitals } = this.options;
+    const ranges = config.proxy.nodePortAddresses;
+    if (ranges !== "primary" && ranges.every((range) => prefixLengthOf(range) === 0)) return ["::"];
+    // The fake host's addresses are not this host's.
+    return config.backend === "fake" ? ["127.0.0.1"] : (vitals.syncer?.desired.nodePortAddresses ?? []);
+  }
+}

@@ -1,0 +1,75 @@
+import { readdirSync } from "node:fs";
+import type { Clock } from "../../support/clock.js";
+import { isTrustedUser, type Proc } from "../proc.js";
+
+/** A process is looked at while it is new, as it may be about to exec, and after that only now and then. */
+const LOOKS_WHILE_NEW = 2;
+const FULL_SCAN_MS = 30_000;
+const PROCESSES_PER_TURN = 100;
+const HARMLESS_FLAG = /^(--version(=(raw|true))?$|--help|-h$|--write[-_]config[-_]to)/;
+
+/** The processes that we can see. In a container without the host's PID namespace, those are few. */
+export class Processes {
+  private looks = new Map<number, number>();
+  private fullScanAt = -Infinity;
+
+  constructor(
+    private readonly proc: Proc,
+    private readonly clock: Clock,
+  ) {}
+
+  /** The id of a kube-proxy that can write to this network namespace. */
+  async findKubeProxy(): Promise<number | undefined> {
+    const full = this.clock.now() - this.fullScanAt >= FULL_SCAN_MS;
+    const looks = new Map<number, number>();
+    let examined = 0;
+    for (const pid of this.ids()) {
+      const before = this.looks.get(pid) ?? 0;
+      if (full || before < LOOKS_WHILE_NEW) {
+        if (this.isKubeProxy(pid)) {
+          this.looks.delete(pid);
+          return pid;
+        }
+        if (++examined % PROCESSES_PER_TURN === 0) await this.clock.breathe();
+      }
+      looks.set(pid, before + 1);
+    }
+    this.looks = looks;
+    if (full) this.fullScanAt = this.clock.now();
+    return undefined;
+  }
+
+  /** Whether a user could be running a proxy; `undefined` if none of that user's processes is in sight. */
+  isPrivileged(uid: number): boolean | undefined {
+    if (isTrustedUser(uid)) return true;
+    const theirs = this.ids()
+      .flatMap((pid) => this.proc.status(pid) ?? [])
+      .filter((status) => status.uid === uid);
+    return theirs.length === 0 ? undefined : theirs.some(({ netAdmin }) => netAdmin);
+  }
+
+  private ids(): number[] {
+    try {
+      return readdirSync(this.proc.root).map(Number).filter(Number.isInteger);
+    } catch {
+      return [];
+    }
+  }
+
+  private isKubeProxy(pid: number): boolean {
+    const { proc } = this;
+    if (proc.read(`${pid}/comm`) !== "kube-proxy\n") return false;
+    const namespace = proc.networkNamespace(pid);
+    if (namespace === undefined || namespace !== proc.networkNamespace("self")) return false;
+    const args = proc.read(`${pid}/cmdline`)?.split("\0") ?? [];
+    // Anyone can give a process that name, but not the capability.
+    return proc.status(pid)?.netAdmin === true && !args.some((arg) => HARMLESS_FLAG.test(arg)) && !this.isOurs(pid);
+  }
+
+  /** We may have been installed under kube-proxy's name, or be started by a script that was. */
+  private isOurs(pid: number): boolean {
+    let ancestor = parseInt(this.proc.read("self/stat") ?? "0", 10);
+    while (ancestor > 0 && ancestor !== pid) ancestor = this.proc.status(ancestor)?.parent ?? 0;
+    return ancestor === pid;
+  }
+}
