@@ -42,7 +42,8 @@ export async function runTeardown(
 
 /** Leaves the lock taken, so that a daemon which starts meanwhile waits. */
 async function refuseBesideProxy(guard: Guard, config: Config): Promise<void> {
-  for (const deadline = clock.now() + PATIENCE_MS; ; await sleep(clock, POLL_MS)) {
+  const deadline = clock.now() + PATIENCE_MS;
+  for (;;) {
     const rival = await guard.findRival(() => kubeProxyPorts(config));
     if (rival === undefined) return;
     if (clock.now() >= deadline) {
@@ -50,5 +51,6 @@ async function refuseBesideProxy(guard: Guard, config: Config): Promise<void> {
         `${rival.proxy} is running on this node (${rival.evidence}): stop it first; nothing was changed`,
       );
     }
+    await sleep(clock, POLL_MS);
   }
 }
