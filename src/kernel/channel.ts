@@ -7,7 +7,7 @@ import { asNetlinkError, Errno, malformed, NetlinkError, type NetlinkFault } fro
 import type { Message } from "../netlink/reader.js";
 import { openSocket, type Transport } from "../netlink/transport.js";
 import type { MessageWriter } from "../netlink/writer.js";
-import type { Clock } from "../support/clock.js";
+import { systemClock, type Clock } from "../support/clock.js";
 import { messageOf } from "../support/errors.js";
 import { describeWrite } from "./describe.js";
 import { isAlreadyDone, KernelError, type Failure, type KernelErrorCode } from "./errors.js";
@@ -23,6 +23,8 @@ export type Meaning = readonly [code: KernelErrorCode, detail: string];
 /** What an errno means in one facility, where that is not what it means everywhere. */
 export type Interpret<W> = (errno: number, write: W | undefined) => Meaning | undefined;
 
+/** An error is dear to make, and a whole table of writes can be refused at once. */
+const ERRORS_PER_SLICE = 256;
 const NO_PRIVILEGE = "not permitted: run as root, or grant the NET_ADMIN capability";
 const COMMON_MEANINGS: Readonly<Record<number, Meaning>> = {
   [Errno.EPERM]: ["permission", NO_PRIVILEGE],
@@ -56,21 +58,26 @@ export interface Lookup<Query, Answer> {
 /** One facility's line to the kernel. `operation` says, for an error message, what was being asked. */
 export class Channel<W extends Write = never> {
   private readonly client: NetlinkClient;
+  private readonly clock: Clock;
 
   constructor(
     bus: number,
-    { openTransport = openHostSocket, clock }: NetlinkOptions,
+    { openTransport = openHostSocket, clock = systemClock }: NetlinkOptions,
     private readonly interpret: Interpret<W> = () => undefined,
   ) {
+    this.clock = clock;
     this.client = new NetlinkClient(() => openTransport(bus), clock);
   }
 
   async apply<Some extends W>(writes: readonly Some[], requests: Requests<Some>): Promise<Failure<Some>[]> {
     const failures: Failure<Some>[] = [];
-    for (const [index, cause] of [...(await this.client.request(writes, requests))].sort(([a], [b]) => a - b)) {
+    const outcomes = await this.client.request(writes, requests);
+    let translated = 0;
+    for (const index of Uint32Array.from(outcomes.keys()).sort()) {
       const write = writes[index] as Some;
-      const error = this.translate(cause, describeWrite(write), write);
+      const error = this.translate(outcomes.get(index) as NetlinkError, describeWrite(write), write);
       if (!isAlreadyDone(write.kind, error.code)) failures.push({ write, error });
+      if (++translated % ERRORS_PER_SLICE === 0) await this.clock.breathe();
     }
     return failures;
   }

@@ -21,6 +21,7 @@ export const Errno = {
   ENETDOWN: 100,
   ENOBUFS: 105,
 } as const;
+const ERRNO_NAMES = new Map<number, string>(Object.entries(Errno).map(([name, number]) => [number, name]));
 
 export type NetlinkFault =
   | "refused" // By the kernel, with an errno.
@@ -44,7 +45,7 @@ export class NetlinkError extends Error {
 }
 
 export function refusal(errno: number, explanation?: string): NetlinkError {
-  const name = Object.entries(Errno).find(([, number]) => number === errno)?.[0] ?? `error ${errno}`;
+  const name = ERRNO_NAMES.get(errno) ?? `error ${errno}`;
   return new NetlinkError("refused", explanation ? `${name}: ${explanation}` : name, errno, explanation);
 }
 

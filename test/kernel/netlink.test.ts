@@ -12,6 +12,7 @@ import type { IpvsWrite } from "../../src/model/writes.js";
 import { Errno } from "../../src/netlink/errors.js";
 import { virtual } from "../contract/case.js";
 import { acknowledge, done, isDump, reply, ScriptedKernel, type Script } from "../netlink/scripted.js";
+import { VirtualClock } from "../support/virtual-clock.js";
 import { dns, flow, pod, putFlow } from "./netlink-flow.js";
 
 const IPVS_TYPE = 40;
@@ -81,6 +82,18 @@ void t.test("a lookup that fails, or is never answered, is not taken for absence
   t.match(await new NetlinkLinks(refusing(Errno.ENOMEM)).apply([unbind]), [
     { write: unbind, error: { code: "failed" } },
   ]);
+});
+
+void t.test("thousands of refusals come back in order, without holding up the event loop", async (t) => {
+  const clock = new VirtualClock();
+  const breaths = t.capture(clock, "breathe", clock.breathe);
+  const client = await openIpvs({ ...new ScriptedKernel(ipvsKernel(Errno.EEXIST)), clock });
+  const ports = Array.from({ length: 2000 }, (_, index) => (index === 1000 ? -1 : index));
+  const failures = await client.apply(
+    ports.map((port) => ({ kind: "delete-virtual", virtual: virtual("10.96.0.1", { port }) })),
+  );
+  t.equal(failures.map(({ write }) => write.virtual.port).join(), ports.join());
+  t.ok(breaths().length >= 4);
 });
 
 void t.test("without policy routing a table is empty, and no route strays into the main one", async (t) => {
