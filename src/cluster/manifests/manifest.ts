@@ -27,7 +27,11 @@ export class Manifest {
   readonly nodes: ClusterNode[] = [];
   readonly notes: string[] = [];
 
-  private constructor(readonly source: string) {}
+  private constructor(
+    readonly source: string,
+    /** It holds not even a comment, which is more likely a writer caught in the act than an intention. */
+    readonly blank = false,
+  ) {}
 
   static async parse(source: string, bytes: Buffer): Promise<Manifest> {
     const utf8 = toUtf8(bytes);
@@ -39,8 +43,9 @@ export class Manifest {
         if (!(error instanceof MalformedJson)) throw error;
       }
     }
-    const manifest = new Manifest(source);
-    const documents = await parseDocuments(utf8.toString(), (message) => manifest.note(message));
+    const text = utf8.toString();
+    const manifest = new Manifest(source, !/\S/.test(text));
+    const documents = await parseDocuments(text, (message) => manifest.note(message));
     documents.forEach((document, index) => {
       if (!isAbsent(document)) manifest.add(document, `document ${index + 1}`, undefined, 0);
     });

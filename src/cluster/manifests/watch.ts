@@ -105,11 +105,12 @@ class FileWatcher implements ClusterSource {
 
   private async reload(stamps: Map<string, Stamp>, notes: string[]): Promise<void> {
     const outcomes = new Map<string, Manifest | { error: unknown }>();
-    for (const [path, { version, size }] of stamps) {
+    for (const [path, { version }] of stamps) {
       if (version === this.loaded.get(path)?.version) continue;
       try {
-        if (size === 0 && this.lastGood.has(path)) throw new InputError(`${printable(path)}: the file is empty`);
-        outcomes.set(path, await loadManifest(path, undefined));
+        const manifest = await loadManifest(path, undefined);
+        if (manifest.blank && this.lastGood.has(path)) throw new InputError(`${printable(path)}: the file is empty`);
+        outcomes.set(path, manifest);
       } catch (error) {
         outcomes.set(path, { error });
       }

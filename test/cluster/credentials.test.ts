@@ -1,0 +1,172 @@
+import { copyFileSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { networkInterfaces } from "node:os";
+import { join } from "node:path";
+import { inspect } from "node:util";
+import type { Test } from "tap";
+import t from "tap";
+import type { ConnectOptions } from "../../src/cluster/api/connect.js";
+import { connect, watchApi } from "../../src/cluster/source.js";
+import { rawNode, rawService } from "../support/api-server-objects.js";
+import { certificatePath, FakeApiServer, refuse, TOKEN } from "../support/api-server.js";
+import { recorders, until } from "./support.js";
+
+const NODES = "/api/v1/nodes";
+const SECRET = "hunter2-secret";
+const base64 = (path: string): string => readFileSync(path, "base64");
+
+async function setUp(t: Test, host?: string) {
+  const api = await FakeApiServer.start(host);
+  const dir = t.testdir();
+  const world = recorders();
+  t.teardown(() => api.close());
+  const open = async (options: ConnectOptions) => {
+    const client = await connect({ clock: world.clock, env: {}, ...options });
+    t.teardown(() => client.close());
+    return client;
+  };
+  const as = (user?: object, cluster?: object) => open({ kubeconfig: api.writeKubeconfig(dir, user, cluster) });
+  return { ...world, api, dir, open, as };
+}
+
+async function refusedWithoutSecret(t: Test, attempt: Promise<unknown>, message: RegExp): Promise<void> {
+  const error = await attempt.then(
+    () => new Error("it succeeded"),
+    (thrown: Error) => thrown,
+  );
+  t.match(error.message, message);
+  t.notMatch(inspect(error, { depth: 10 }), SECRET);
+}
+
+t.test("a client certificate, from files or inline", async (t) => {
+  const { as } = await setUp(t);
+  const [cert, key, ca] = [certificatePath("client.crt"), certificatePath("client.key"), certificatePath("ca.crt")];
+  await t.resolves((await as({ "client-certificate": cert, "client-key": key })).get(NODES));
+  const inline = { "client-certificate-data": base64(cert), "client-key-data": base64(key) };
+  const authority = { "certificate-authority": null, "certificate-authority-data": base64(ca) };
+  await t.resolves((await as(inline, authority)).get(NODES));
+  await t.rejects((await as({})).get(NODES), /answered 401/);
+});
+
+t.test("the server's certificate is verified before a token is sent", async (t) => {
+  const { api, as } = await setUp(t);
+  await t.rejects((await as(undefined, { "certificate-authority": null })).get(NODES), /self.signed|unable to verify/);
+  await t.rejects((await as(undefined, { "tls-server-name": "other.test" })).get(NODES), /does not match/);
+  t.strictSame(api.requests, []);
+  await t.resolves((await as(undefined, { "tls-server-name": "api.test" })).get(NODES));
+  const insecure = await as(undefined, { "certificate-authority": null, "insecure-skip-tls-verify": true });
+  await t.resolves(insecure.get(NODES));
+  t.notOk(insecure.verified);
+});
+
+const hasIpv6 = Object.values(networkInterfaces()).some((list) => list?.some(({ address }) => address === "::1"));
+for (const host of ["127.0.0.1", "::1"]) {
+  t.test(`in a pod, with the server on ${host}`, { skip: host === "::1" && !hasIpv6 }, async (t) => {
+    const world = await setUp(t, host);
+    const { api, dir, open, store } = world;
+    copyFileSync(certificatePath("ca.crt"), join(dir, "ca.crt"));
+    writeFileSync(join(dir, "token"), TOKEN);
+    const env = { KUBERNETES_SERVICE_HOST: host, KUBERNETES_SERVICE_PORT: new URL(api.url).port };
+    const client = await open({ env, serviceAccountDirectory: dir });
+    t.strictSame(await client.addresses(), [host]);
+    const source = watchApi({ ...world, client });
+    t.teardown(() => source.stop());
+    source.start();
+    await source.synced;
+    api.put(rawService("web"));
+    await until(() => store.service("default/web"));
+
+    const elsewhere = { ...env, KUBERNETES_SERVICE_PORT: "1" };
+    await t.resolves((await open({ env: elsewhere, serviceAccountDirectory: dir, master: api.url })).get(NODES));
+  });
+}
+
+t.test("--master and $KUBECONFIG", async (t) => {
+  const { api, dir, open } = await setUp(t);
+  const kubeconfig = api.writeKubeconfig(dir, undefined, { server: `https://me:${SECRET}@127.0.0.1:1/prefix/` });
+  await t.resolves((await open({ kubeconfig, master: api.url })).get(NODES));
+  t.equal((await open({ env: { KUBECONFIG: kubeconfig } })).server, "https://127.0.0.1:1/prefix");
+  await t.rejects(open({}), /give --kubeconfig/);
+  await t.rejects(open({ master: "ftp://127.0.0.1" }), /expected a URL/);
+});
+
+t.test("a rotated token is read again, even if its first use is refused", async (t) => {
+  const world = await setUp(t);
+  const { api, dir, as, store, clock, changes } = world;
+  api.put(rawNode(), rawService("web"));
+  writeFileSync(join(dir, "token"), `${TOKEN}\n`);
+  const client = await as({ tokenFile: "token" });
+  const source = watchApi({ ...world, client });
+  t.teardown(() => source.stop());
+  source.start();
+  await source.synced;
+  await until(() => api.openWatches("services").length === 1);
+  changes.length = 0;
+
+  writeFileSync(join(dir, "token"), SECRET);
+  api.tokens.clear();
+  api.tokens.add(SECRET);
+  let uses = 0;
+  api.intercept = (_, response) => ++uses <= 2 && refuse(response, 401, `bad token ${SECRET}`);
+  api.openWatches("services")[0]?.write('{"type":"ERROR","object":{"code":500}}\n');
+  for (const failures of [1, 2]) {
+    await until(() => world.problems().length === failures);
+    await clock.advance(1000);
+  }
+  api.put(rawService("shop"));
+  await until(() => store.service("default/shop"));
+  t.equal(changes.length, 1);
+  t.notMatch(JSON.stringify(world.lines), SECRET);
+
+  rmSync(join(dir, "token"));
+  await t.resolves(client.get(NODES), "the last token covers a moment without the file");
+});
+
+t.test("an exec plugin runs again only when its token expires or is refused", async (t) => {
+  const { api, dir, as, clock } = await setUp(t);
+  const script = `
+    const fs = require("node:fs");
+    fs.appendFileSync(process.env.RUNS, "x");
+    const { spec } = JSON.parse(process.env.KUBERNETES_EXEC_INFO);
+    const runs = fs.readFileSync(process.env.RUNS, "utf8").length;
+    const expirationTimestamp = new Date(${clock.now()} + runs * 3600e3);
+    console.log(JSON.stringify({ status: { token: spec.cluster.server + runs, expirationTimestamp } }));`;
+  const env = [{ name: "RUNS", value: join(dir, "runs") }];
+  const client = await as({ exec: { command: process.execPath, args: ["-e", script], env, provideClusterInfo: true } });
+  api.tokens.add(`${api.url}1`).add(`${api.url}3`);
+  await client.get(NODES);
+  await client.get(NODES);
+  await clock.advance(3600e3);
+  await client.get(NODES);
+  t.strictSame(
+    api.requests.map(({ token }) => token?.at(-1)),
+    ["1", "1", "2", "3"],
+  );
+});
+
+t.test("a broken kubeconfig is explained, and no secret is repeated", async (t) => {
+  const { dir, as, open } = await setUp(t);
+  const plugin = (script: string) => ({ exec: { command: process.execPath, args: ["-e", script] } });
+  const users: [object, RegExp][] = [
+    [{ tokenFile: "absent" }, /absent: no such file/],
+    [{ exec: SECRET }, /kubeconfig: user.exec: expected a mapping$/],
+    [{ "client-key-data": btoa(SECRET) }, /client-key-data: expected PEM/],
+    [{ "client-key": "key" }, /client-certificate and client-key go together/],
+    [{ username: "me", password: SECRET }, /username is not supported/],
+    [{ exec: { command: "./absent", installHint: "see the wiki" } }, /cannot be run \(ENOENT\): see the wiki/],
+    [plugin(`console.log("${SECRET}")`), /did not print JSON/],
+    [plugin(`console.log("${SECRET}"); process.exitCode = 3`), /failed with status 3/],
+  ];
+  for (const [user, message] of users) await refusedWithoutSecret(t, as(user), message);
+  await refusedWithoutSecret(t, (await as({ token: `${SECRET}\nx` })).get(NODES), /Invalid character/);
+
+  const kubeconfig = join(dir, "kubeconfig");
+  const texts: [string, RegExp][] = [
+    [`users:\n- user:\n    token: *${SECRET}\n`, /kubeconfig: line 3: expected valid YAML/],
+    [SECRET, /expected a kubeconfig/],
+    ["current-context: gone", /no context named "gone"/],
+  ];
+  for (const [text, message] of texts) {
+    writeFileSync(kubeconfig, text);
+    await refusedWithoutSecret(t, open({ kubeconfig }), message);
+  }
+});

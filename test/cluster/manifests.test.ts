@@ -1,0 +1,238 @@
+import { mkdirSync, renameSync, rmSync, symlinkSync, truncateSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { Readable } from "node:stream";
+import { fileURLToPath } from "node:url";
+import type { Test } from "tap";
+import t from "tap";
+import { MAX_FILE_BYTES } from "../../src/cluster/manifests/documents.js";
+import { formatManifests } from "../../src/cluster/manifests/write.js";
+import { overlayManifests, readManifests, watchFiles } from "../../src/cluster/source.js";
+import { ClusterStore } from "../../src/cluster/store.js";
+import { rawNode, rawService, rawSlice } from "../support/api-server-objects.js";
+import { addresses, keys, recorders, until } from "./support.js";
+
+const GOLDEN = fileURLToPath(new URL("../../../test/fixtures/golden/cluster.yaml", import.meta.url));
+const json = (...objects: unknown[]): string => objects.map((object) => JSON.stringify(object)).join("\n");
+const yaml = (name: string): string =>
+  `apiVersion: v1\nkind: Service\nmetadata:\n  name: ${name}\nspec:\n  clusterIP: 10.96.0.20\n  ports:\n  - port: 80\n`;
+const BOTH = `${yaml("shop")}---\n${yaml("web")}`;
+
+async function read(content: string | Buffer, store = new ClusterStore("node-a"), reader = readManifests) {
+  const { notes } = await reader({ paths: ["-"], store, stdin: Readable.from([content]) });
+  return { store, notes };
+}
+
+t.test("files as people have them", async (t) => {
+  const items = [rawService("shop"), rawService("web")];
+  const bare = items.map(({ metadata, spec }) => ({ metadata, spec }));
+  const knative = "apiVersion: serving.knative.dev/v1\nkind: Service\nmetadata: {name: other}\n";
+  const forms: Record<string, string | Buffer> = {
+    "YAML documents": BOTH,
+    "helm output": `---\n# Source: a\n---\nkind: Deployment\nitems: 3\n---\n${knative}---\n${BOTH}...\n---\n`,
+    "a repeated key": BOTH.replace("  name: web", "  name: old\n  name: web"),
+    "anchors and merges": `kind: List\nitems:\n- &a ${json(items[0])}\n- {<<: *a, metadata: {name: web}}`,
+    "flow style": `{kind: List, items: [${json(items[0])}, ${json(items[1])},]}`,
+    "a JSON List": JSON.stringify({ apiVersion: "v1", items, kind: "List" }, null, 4),
+    "a typed list": json({ items: bare, kind: "ServiceList" }),
+    "a typed list in YAML": `kind: ServiceList\nitems: ${json(bare)}`,
+    "nested lists": json({ kind: "List", items: [{ kind: "ServiceList", items: bare }, { kind: "List" }] }),
+    "a JSON array": json(items),
+    "JSON values in a row": json(...items),
+    "JSON documents": `${json(items[0])}\n---\n${json(items[1])}`,
+    "a BOM and CRLF": `\ufeff${BOTH.replaceAll("\n", "\r\n")}`,
+    "UTF-16": Buffer.from(`\ufeff${BOTH}`, "utf16le"),
+    "UTF-16, big-endian": Buffer.from(`\ufeff${json({ kind: "List", items })}`, "utf16le").swap16(),
+    "UTF-16 with no BOM": Buffer.from(BOTH, "utf16le"),
+  };
+  const expected = [...(await read(json(...items))).store.allServices()];
+  t.equal(expected.length, 2);
+  for (const [form, content] of Object.entries(forms)) {
+    t.strictSame([...(await read(content)).store.allServices()], expected, form);
+  }
+});
+
+t.test("directories, and notes on what was assumed", async (t) => {
+  const dir = t.testdir({
+    "a.yaml": BOTH,
+    "b.json": json(rawService("web", { clusterIP: null }), rawNode("node-b"), rawSlice("", [])),
+    "kustomization.yaml": "resources: [a.yaml]",
+    ".a.yaml.swp": "{",
+    "README.md": "{",
+    nested: { "c.yaml": yaml("nested") },
+  });
+  const store = new ClusterStore("node-a");
+  const { notes } = await readManifests({ paths: [dir], store });
+  t.strictSame(keys(store), ["default/shop", "default/web"]);
+  t.strictSame(store.service("default/web")?.clusterIps, [], "a Service with no cluster IP yet is kept");
+  t.match(notes, [
+    /nested is a subdirectory/,
+    /no kubernetes.io\/service-name label/,
+    /b.json: Service default\/web replaces an earlier/,
+    /no Node named node-a: assuming .* one of node-b/,
+  ]);
+});
+
+t.test("v1 Endpoints count only for a Service with no slices", async (t) => {
+  const subsets = [{ addresses: [{ ip: "10.0.0.1" }, { ip: "fd00::1" }], notReadyAddresses: [{ ip: "10.0.0.2" }] }];
+  const endpoints = (name: string) => ({ kind: "Endpoints", metadata: { name }, subsets });
+  const { store } = await read(json(endpoints("web"), endpoints("shop"), rawSlice("web", ["10.0.0.9"])));
+  t.strictSame(addresses(store, "default/web"), ["10.0.0.9"]);
+  t.match(store.slices("default/shop"), [
+    { family: "IPv4", endpoints: [{ ready: true }, { address: "10.0.0.2", ready: false, serving: false }] },
+    { family: "IPv6", endpoints: [{ address: "fd00::1" }] },
+  ]);
+});
+
+t.test("broken input is refused with its place, and changes nothing", async (t) => {
+  const tenfold = (n: number): string => `a${n + 1}: &a${n + 1} [${Array(10).fill(`*a${n}`).join()}]\n`;
+  const broken: [string | Buffer, RegExp][] = [
+    [`${BOTH}  - port: [80\n\tx`, /^standard input: line 19: /],
+    [yaml("a") + yaml("b"), /line 9: duplicated mapping key/],
+    ['{\n"kind": "List",\n"items": [\n{"kind" "Service"}]}', /line 4: /],
+    [`{"items":[${`${json(rawService("a"))},\n`.repeat(40_000)}{"a" 1}]}`, /line 40001: expected valid JSON/],
+    [`${BOTH}---\nhello`, /document 3: expected a Kubernetes object, found "hello"/],
+    ["apiVersion: v1\nitems: []", /document 1: kind: expected a kind/],
+    ["kind: List\nitems: [{kind: Service}]", /document 1, items\[0\]: metadata.name: expected/],
+    [BOTH.replace("v1", "v2"), /apiVersion: expected v1 for kind Service, found "v2"/],
+    [`${BOTH}  type: Nodeport`, /^standard input: Service default\/web: spec.type: expected one of/],
+    [`a0: &a0 x\n${[0, 1, 2, 3, 4, 5, 6, 7, 8].map(tenfold).join("")}`, /aliases expand past the limit/],
+    ["&a {kind: List, items: [*a]}", /nest deeper than the limit/],
+    [`a: ${"[".repeat(100_000)}`, /line 1: nesting exceeded/],
+    ["[".repeat(100_000) + "]".repeat(100_000), /nest deeper than the limit/],
+    [Buffer.from([0xff, 0xfe, 0x61]), /expected UTF-8 or UTF-16/],
+  ];
+  const store = new ClusterStore("node-a");
+  for (const [content, message] of broken) await t.rejects(read(content, store), { name: "InputError", message });
+
+  const dir = t.testdir({ "a.yaml": BOTH, huge: "" });
+  truncateSync(join(dir, "huge"), MAX_FILE_BYTES + 1);
+  await t.rejects(readManifests({ paths: [dir, join(dir, "huge")], store }), /huge: larger than the limit of 256 MiB/);
+  await t.rejects(readManifests({ paths: [dir, join(dir, "typo")], store }), /typo: no such file or directory/);
+  t.strictSame(keys(store), []);
+});
+
+t.test("an overlay inherits what the control plane allocated", async (t) => {
+  const spec = { type: "LoadBalancer", externalTrafficPolicy: "Local", clusterIP: undefined };
+  const ports = [
+    { name: "a", port: 80, nodePort: 30_080 },
+    { name: "b", port: 81, nodePort: 30_081 },
+  ];
+  const allocated = { ...spec, ports, clusterIPs: ["10.96.0.20", "fd00::20"], healthCheckNodePort: 30_000 };
+  const live = {
+    ...rawService("web", allocated, { creationTimestamp: "2020-01-01T00:00:00Z" }),
+    status: { loadBalancer: { ingress: [{ ip: "203.0.113.10" }] } },
+  };
+  const apply = async (changes: object) => {
+    const { store } = await read(json(live, rawService("shop")));
+    const before = store.service("default/web");
+    const { notes } = await read(json(rawService("web", changes)), store, overlayManifests);
+    t.equal(keys(store).length, 2);
+    return { before, after: store.service("default/web"), notes };
+  };
+  const same = await apply({ ...spec, ports: ports.map(({ name, port }) => ({ name, port })) });
+  t.equal(same.after, same.before, "the manifest it was made from changes nothing");
+
+  const moved = await apply({ ...spec, ports: [{ name: "c", port: 80 }, { name: "b", port: 90 }, { port: 91 }] });
+  t.strictSame(
+    moved.after?.ports.map(({ nodePort }) => nodePort),
+    [30_080, 30_081, 0],
+  );
+  const { after } = await apply({});
+  t.strictSame([after?.clusterIps.length, after?.ingress, after?.ports[0]?.nodePort], [2, [], 0], "as a ClusterIP");
+  t.match((await apply({ clusterIP: "10.96.0.99" })).notes, [/changes its cluster IP/]);
+});
+
+t.test("a snapshot reads back equal, and holds nothing foreign", async (t) => {
+  const store = new ClusterStore("node-a");
+  await readManifests({ paths: [GOLDEN], store });
+  const annotations = { "ipvs-proxy/weight": "5", "example.test/password": "hunter2" };
+  const labels = { "service.kubernetes.io/service-proxy-name": "", "service.kubernetes.io/headless": "" };
+  const timed = { ...annotations, "endpoints.kubernetes.io/last-change-trigger-time": "2026-01-01T00:00:00.123Z" };
+  const odd = [
+    rawService("123", { clusterIP: "None", ports: [] }, { annotations }),
+    rawService("no: [yaml", { clusterIP: "1:2:3:4:5:6:7:8" }, { labels }),
+    rawSlice("", [], { metadata: { name: "null", labels: { "kubernetes.io/service-name": "x" }, annotations: timed } }),
+  ];
+  await read(json(...odd), store);
+  store.deleteNode();
+
+  const text = await formatManifests(store);
+  const copy = (await read(text)).store;
+  const byName = (a: { name: string }, b: { name: string }): number => a.name.localeCompare(b.name);
+  const all = (from: ClusterStore) => [from.node, [...from.allServices(), ...from.allSlices()].sort(byName)];
+  t.strictSame(all(copy), all(store));
+  t.notMatch(text, "hunter2");
+});
+
+async function following(t: Test, path: string) {
+  const world = recorders();
+  const source = watchFiles({ ...world, paths: [path] });
+  t.teardown(() => source.stop());
+  source.start();
+  await source.synced;
+  await until(() => world.clock.timersSet === 1);
+  world.changes.length = 0;
+  async function polls(count: number): Promise<void> {
+    for (let poll = 0; poll < count; poll++) {
+      const timers = world.clock.timersSet;
+      await world.clock.advance(200);
+      await until(() => world.clock.timersSet > timers);
+    }
+  }
+  return { ...world, source, polls, errors: () => world.lines.filter(({ level }) => level === "error") };
+}
+
+t.test("a directory is followed through renames, new files and removals", async (t) => {
+  const dir = t.testdir({ "a.yaml": yaml("web") });
+  const { store, polls, changes } = await following(t, dir);
+  renameSync(join(dir, "a.yaml"), join(dir, "a.yaml~"));
+  await polls(3);
+  writeFileSync(join(dir, "a.yaml"), BOTH);
+  writeFileSync(join(dir, "b.json"), json(rawSlice("web", ["10.0.0.1"])));
+  await polls(2);
+  t.strictSame(changes.map(({ kind }) => kind).sort(), ["service", "slice"], "web was never gone");
+  rmSync(join(dir, "b.json"));
+  await polls(6);
+  t.strictSame([keys(store), store.slices("default/web")], [["default/shop", "default/web"], []]);
+});
+
+t.test("an invalid, empty or half-written file keeps its last good state", async (t) => {
+  const dir = t.testdir({ "a.yaml": BOTH });
+  const { store, source, polls, changes, errors } = await following(t, dir);
+  writeFileSync(join(dir, "a.yaml"), yaml("shop"));
+  await polls(4);
+  for (const content of ["", " \n", `${BOTH}  - port: [`]) {
+    writeFileSync(join(dir, "a.yaml"), content);
+    await polls(10);
+  }
+  t.strictSame(changes, []);
+  t.match(errors(), [{ error: /a.yaml: the file is empty/ }, { error: /is empty/ }, { error: /a.yaml: line \d+/ }]);
+  t.ok(Number(source.ages().files) >= 5000);
+
+  writeFileSync(join(dir, "b.yaml"), yaml("other"));
+  await polls(2);
+  t.equal(keys(store).length, 3, "other files are still followed");
+  writeFileSync(join(dir, "a.yaml"), "# Nothing, on purpose.\n");
+  await polls(6);
+  t.strictSame([keys(store), errors().length, source.ages()], [["default/other"], 3, { files: 0 }]);
+});
+
+t.test("a ConfigMap volume's swap is followed", { skip: process.platform === "win32" }, async (t) => {
+  const dir = t.testdir();
+  const publish = (name: string): void => {
+    mkdirSync(join(dir, `..${name}`));
+    writeFileSync(join(dir, `..${name}`, "a.yaml"), yaml(name));
+    symlinkSync(`..${name}`, join(dir, "..data_tmp"));
+    renameSync(join(dir, "..data_tmp"), join(dir, "..data"));
+  };
+  publish("old");
+  symlinkSync("..data/a.yaml", join(dir, "a.yaml"));
+  const { store, polls } = await following(t, join(dir, "a.yaml"));
+  publish("new");
+  await polls(2);
+  t.strictSame(keys(store), ["default/new"]);
+});
+
+t.test("files that are broken from the start have no good state to keep", async (t) => {
+  await t.rejects(following(t, t.testdir({ "a.yaml": "kind: [" })), /a.yaml: line \d/);
+});
