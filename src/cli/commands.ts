@@ -29,6 +29,41 @@ export const RUN_SWITCHES: readonly FlagSpec[] = [
 export const COMMANDS: readonly CommandEntry[] = [
   RUN,
   {
+    name: "diff",
+    summary: "Print what the daemon would change",
+    example: "-f manifests/ --state empty --hostname-override node-a",
+    readOnly: true,
+    load: () => import("./diff.js"),
+  },
+  {
+    name: "explain",
+    summary: "Say where a connection goes, and why",
+    example: "shop/web --from 203.0.113.7",
+    readOnly: true,
+    load: () => import("./explain.js"),
+  },
+  {
+    name: "status",
+    summary: "Print the IPVS table with Service names",
+    example: "-o json",
+    readOnly: true,
+    load: () => import("./status.js"),
+  },
+  {
+    name: "snapshot",
+    summary: "Save the node and its cluster objects",
+    example: "/tmp/node-a",
+    readOnly: true,
+    load: () => import("./snapshot.js"),
+  },
+  {
+    name: "doctor",
+    summary: "Check that this host and these settings will do",
+    example: "--config /var/lib/kube-proxy/config.conf",
+    readOnly: true,
+    load: () => import("./doctor.js"),
+  },
+  {
     name: "handback",
     summary: "Ready the node for kube-proxy, without stopping traffic",
     example: "--config /var/lib/kube-proxy/config.conf",

@@ -1,0 +1,64 @@
+import { text } from "../config/types.js";
+import { inert } from "../daemon/logger.js";
+import { count } from "../plan/changes.js";
+import { planJson } from "../plan/json.js";
+import { formatPlan } from "../plan/text.js";
+import { option, type Command } from "./command.js";
+import { Output, OUTPUT_FLAG, paint, sortedBy } from "./inspect/output.js";
+import { findService, isShared, operationsOf, parseServiceKey } from "./inspect/selection.js";
+import { inspect, STATE_FLAG, WITH_FLAG } from "./inspect/sources.js";
+import { strictEffects, type StrictEffects } from "./inspect/strict-effects.js";
+import { note } from "./terminal.js";
+
+const SERVICE = text("NAMESPACE/NAME");
+const STYLES = { heading: "bold", add: "green", change: "yellow", remove: "red" } as const;
+
+export const command: Command = {
+  description:
+    "Prints what the daemon would change on this node, and changes nothing.\n" +
+    "Exits 0 if there are no changes, 1 if there are some, and 2 on failure.",
+  flags: [
+    STATE_FLAG,
+    WITH_FLAG,
+    { flag: "service", placeholder: SERVICE.placeholder, help: "Only the changes for this Service" },
+    OUTPUT_FLAG,
+  ],
+  async run(invocation) {
+    const output = new Output(invocation);
+    const asked = option(invocation, "service", SERVICE);
+    const only = asked === undefined ? undefined : parseServiceKey(asked);
+    const { cluster, desired, observed, operations: all } = await inspect(invocation, output, only);
+
+    const operations = only === undefined ? all : operationsOf(only, desired, all);
+    if (only !== undefined) {
+      const { skipped } = findService(only, desired);
+      if (skipped !== undefined) output.note(`${only} is skipped: ${skipped}`);
+      if (all.some(isShared)) output.note("the rules or sets of all Services differ too; leave out --service to see");
+    }
+
+    const warnings = sortedBy(
+      (only === undefined ? [...desired.services.keys()] : [only]).flatMap((service) =>
+        desired.warningsOf(service).map((warning) => ({ service, ...warning })),
+      ),
+      ({ service }) => service,
+    );
+    for (const { service, message } of warnings) note(`warning: ${service}: ${message}`);
+
+    const asksAboutSwitch = invocation.flags.has("semantics") && operations.length > 0;
+    const affected = (asksAboutSwitch ? strictEffects(desired, cluster, observed.host) : []).filter(
+      ({ service }) => only === undefined || service === only,
+    );
+    output.print({
+      json: () => ({ ...planJson(operations), warnings, ...(asksAboutSwitch && { strictEffects: affected }) }),
+      text: () => formatEffects(affected) + formatPlan(operations, (part, line) => paint(STYLES[part], line)),
+    });
+    return operations.length === 0 ? 0 : 1;
+  },
+};
+
+function formatEffects(affected: readonly StrictEffects[]): string {
+  if (affected.length === 0) return "";
+  const lines = affected.flatMap(({ service, effects }) => effects.map((effect) => inert(`  ${service}: ${effect}`)));
+  const heading = `A switch of semantics affects ${count(affected.length, "Service")}. Under strict:`;
+  return `${paint("bold", heading)}\n${lines.join("\n")}\n\n`;
+}

@@ -1,0 +1,61 @@
+import { ClusterStore } from "../cluster/store.js";
+import { inert } from "../daemon/logger.js";
+import { count } from "../plan/changes.js";
+import { preview } from "../sync/preview.js";
+import { settingsFor, type Command } from "./command.js";
+import { checkCluster } from "./doctor/cluster.js";
+import { attempt, skipped, type Finding } from "./doctor/finding.js";
+import { checkThisHost } from "./doctor/host.js";
+import { checkConntrack, checkSysctls } from "./doctor/sysctls.js";
+import { checkIdleTimeout, checkOtherModes, checkPlan } from "./doctor/traps.js";
+import { Output, OUTPUT_FLAG, paint } from "./inspect/output.js";
+import { STATE_FLAG, stateOf, withNode, type Node } from "./inspect/sources.js";
+
+const STYLES = { ok: "green", warn: "yellow", fail: "red", skip: "bold" } as const;
+
+export const command: Command = {
+  description:
+    "Checks whether this host and these settings can run the daemon, and says what to do if not.\n" +
+    "Exits 0 if they can, warnings or no, 1 if a check fails, and 2 if the checks could not be made.",
+  flags: [STATE_FLAG, OUTPUT_FLAG],
+  async run(invocation) {
+    const output = new Output(invocation);
+    const config = await settingsFor(invocation);
+    const state = stateOf(invocation, config);
+    const { findings: ofCluster, objects } = await checkCluster(config, output);
+    const host =
+      state === undefined
+        ? await checkThisHost(config)
+        : { usable: true, findings: [skipped("host", "privileges, IPVS, set types and iptables need a live kernel")] };
+
+    const checkNode = async (node: Node): Promise<Finding[]> => {
+      const { cluster, settings } = objects ?? { cluster: new ClusterStore(""), settings: config.proxy };
+      return [
+        ...(await attempt("sysctls", () => checkSysctls(node, config))),
+        ...(await attempt("conntrack", () => checkConntrack(node))),
+        ...(await attempt("idle-timeout", () => checkIdleTimeout(node, config))),
+        ...(await attempt("other-modes", () => checkOtherModes(node, state === undefined))),
+        ...(objects === undefined
+          ? [skipped("services", "the cluster's objects could not be read")]
+          : await attempt("services", async () => checkPlan(await preview(node, cluster, settings), node, config))),
+      ];
+    };
+    const ofNode = host.usable
+      ? await withNode(state, config, objects, output, checkNode)
+      : [skipped("node", "sysctls and known traps are checked once the kernel can be read")];
+
+    const findings = [...host.findings, ...ofCluster, ...ofNode];
+    const passed = findings.every(({ level }) => level !== "fail");
+    output.print({ json: () => ({ passed, findings }), text: () => formatFindings(findings) });
+    return passed ? 0 : 1;
+  },
+};
+
+function formatFindings(findings: readonly Finding[]): string {
+  const lines = findings.flatMap(({ level, check, message, fix }) => [
+    `${paint(STYLES[level], level.padEnd(4))}  ${inert(`${check}: ${message}`)}`,
+    ...(fix === null ? [] : [`      fix: ${inert(fix)}`]),
+  ]);
+  const howMany = (level: Finding["level"]): number => findings.filter((finding) => finding.level === level).length;
+  return `${lines.join("\n")}\n\n${count(howMany("fail"), "failure")}, ${count(howMany("warn"), "warning")}.`;
+}

@@ -1,0 +1,35 @@
+import { address } from "../config/types.js";
+import { changesOf } from "../plan/changes.js";
+import { formatChange } from "../plan/text.js";
+import { option, type Command } from "./command.js";
+import { explainService } from "./explain/report.js";
+import { findSubjects, parseTarget } from "./explain/target.js";
+import { formatExplanation } from "./explain/text.js";
+import { Output, OUTPUT_FLAG } from "./inspect/output.js";
+import { isShared } from "./inspect/selection.js";
+import { inspect, STATE_FLAG, WITH_FLAG } from "./inspect/sources.js";
+
+export const command: Command = {
+  operands: ["NAMESPACE/NAME|ADDRESS:PORT"],
+  description:
+    "Says where connections to a Service go and why: its front ends, which endpoints are used,\n" +
+    "whether a source is admitted and masqueraded, and where the kernel differs.",
+  flags: [
+    { flag: "from", placeholder: "ADDRESS", help: "Follow a connection from this source through the rules" },
+    STATE_FLAG,
+    WITH_FLAG,
+    OUTPUT_FLAG,
+  ],
+  async run(invocation) {
+    const output = new Output(invocation);
+    const target = parseTarget(invocation.operands[0] ?? "");
+    const source = option(invocation, "from", address);
+    const seen = await inspect(invocation, output, typeof target === "string" ? target : undefined);
+    const explanation = {
+      services: findSubjects(target, seen).map((subject) => explainService(subject, seen, source)),
+      sharedDifferences: seen.operations.filter(isShared).flatMap(changesOf).map(formatChange),
+    };
+    output.print({ json: () => explanation, text: () => formatExplanation(explanation) });
+    return 0;
+  },
+};

@@ -1,0 +1,160 @@
+// An explanation as data. It decides nothing: every verdict is asked of the code that makes the desired state.
+import { judge, matchingPort, type Reach, type Verdict } from "../../desired/endpoints.js";
+import type { Delivery, FrontEnd, FrontEndKind } from "../../desired/front-end.js";
+import type { Cause } from "../../desired/netfilter.js";
+import type { HealthCheck } from "../../desired/service.js";
+import type { DesiredState } from "../../desired/state.js";
+import { traceSource } from "../../desired/trace.js";
+import type { ServiceWarning } from "../../desired/warnings.js";
+import { familyOf, type Address, type Cidr } from "../../model/address.js";
+import { withoutComments } from "../../model/iptables.js";
+import type { RealKey, VirtualId } from "../../model/ipvs.js";
+import type { EndpointSlice, Service, ServiceKey, TrafficPolicy } from "../../model/objects.js";
+import { serviceKey } from "../../model/objects.js";
+import { changesOf } from "../../plan/changes.js";
+import { formatChange } from "../../plan/text.js";
+import { operationsOf } from "../inspect/selection.js";
+import { virtualFields, type SchedulingReport } from "../inspect/servers.js";
+import type { Inspection } from "../inspect/sources.js";
+import type { Subject } from "./target.js";
+
+export interface Explanation {
+  readonly services: readonly ServiceReport[];
+  /** Lines of the plan for the rules and sets that every Service relies on. */
+  readonly sharedDifferences: readonly string[];
+}
+
+export interface ServiceReport {
+  readonly service: ServiceKey;
+  readonly type: Service["type"];
+  readonly skipped: string | null;
+  readonly warnings: readonly ServiceWarning[];
+  readonly sourceRanges: readonly Cidr[];
+  readonly healthCheck: HealthCheck | null;
+  readonly frontEnds: readonly FrontEndReport[];
+  /** Lines of the plan for this Service. */
+  readonly differences: readonly string[];
+}
+
+export interface FrontEndReport extends VirtualId, SchedulingReport {
+  readonly kind: FrontEndKind;
+  readonly portName: string;
+  /** Another Service, if that one has the better claim. */
+  readonly servedBy: ServiceKey;
+  readonly delivery: Delivery;
+  readonly trafficPolicy: TrafficPolicy;
+  readonly reach: Reach;
+  readonly endpoints: readonly EndpointReport[];
+  /** Null without `--from`, for a source of the other family, and where another Service is served. */
+  readonly source: SourceReport | null;
+}
+
+export interface EndpointReport {
+  readonly address: Address;
+  readonly port: number | null;
+  readonly node: string | null;
+  readonly verdict: Verdict | "port-name-mismatch";
+  readonly terminating: boolean;
+  readonly weight: number | null;
+  /** IPVS leaves it out, but pods and the node reach it by DNAT. */
+  readonly inClusterOnly: boolean;
+  /** With a mismatch, the ports that its slice does have. */
+  readonly slicePorts?: EndpointSlice["ports"];
+}
+
+export interface RuleReport extends Omit<Cause, "set"> {
+  readonly set: string | null;
+}
+
+export interface SourceReport {
+  readonly address: Address;
+  readonly fromNode: boolean;
+  readonly admitted: boolean;
+  /** The rule that stops the connection, or lets it through the source ranges. */
+  readonly decidedBy: RuleReport | null;
+  readonly via: "ipvs" | "dnat";
+  readonly destinations: readonly { readonly endpoint: RealKey; readonly masqueradedBy: RuleReport | null }[];
+}
+
+export function explainService(subject: Subject, seen: Inspection, source: Address | undefined): ServiceReport {
+  const { desired, cluster, operations } = seen;
+  const { service, skipped, healthCheck } = subject.desired;
+  const key = serviceKey(service);
+  const explainFrontEnd = (frontEnd: FrontEnd): FrontEndReport => {
+    const servedBy = desired.ownerOf(frontEnd.key) ?? key;
+    const canTrace = source !== undefined && familyOf(source) === frontEnd.family && servedBy === key;
+    return {
+      ...virtualFields(frontEnd.virtual),
+      kind: frontEnd.kind,
+      portName: frontEnd.port.name,
+      servedBy,
+      delivery: frontEnd.delivery,
+      trafficPolicy: frontEnd.kind === "cluster-ip" ? service.internalPolicy : service.externalPolicy,
+      reach: frontEnd.reach,
+      endpoints: [...judged(frontEnd, desired), ...mismatched(frontEnd, cluster.slices(key))],
+      source: canTrace ? explainSource(frontEnd, desired, source) : null,
+    };
+  };
+  return {
+    service: key,
+    type: service.type,
+    skipped: skipped ?? null,
+    warnings: desired.warningsOf(key),
+    sourceRanges: service.sourceRanges,
+    healthCheck: healthCheck ?? null,
+    frontEnds: subject.frontEnds.map(explainFrontEnd),
+    differences: operationsOf(key, desired, operations).flatMap(changesOf).map(formatChange),
+  };
+}
+
+function judged({ candidates, reach, reals, detour }: FrontEnd, { node }: DesiredState): EndpointReport[] {
+  const verdictOn = judge(candidates, reach, node);
+  const weights = new Map(reals.map(({ key, weight }) => [key, weight]));
+  const detoured = new Set(detour?.reals.map(({ key }) => key));
+  return candidates.map((candidate) => ({
+    address: candidate.address,
+    port: candidate.port,
+    node: candidate.endpoint.nodeName ?? null,
+    verdict: verdictOn(candidate),
+    terminating: candidate.endpoint.terminating,
+    weight: weights.get(candidate.key) ?? null,
+    inClusterOnly: detoured.has(candidate.key) && !weights.has(candidate.key),
+  }));
+}
+
+function mismatched({ family, port, candidates }: FrontEnd, slices: readonly EndpointSlice[]): EndpointReport[] {
+  const matched = new Set(candidates.map(({ address }) => address));
+  return slices
+    .filter((slice) => slice.family === family && matchingPort(slice, port) === undefined)
+    .flatMap(({ endpoints, ports }) =>
+      endpoints
+        .filter(({ address }) => !matched.has(address))
+        .map(({ address, nodeName, terminating }) => ({
+          address,
+          port: null,
+          node: nodeName ?? null,
+          verdict: "port-name-mismatch",
+          terminating,
+          weight: null,
+          inClusterOnly: false,
+          slicePorts: ports,
+        })),
+    );
+}
+
+function explainSource(frontEnd: FrontEnd, desired: DesiredState, address: Address): SourceReport {
+  const { fromNode, stoppedBy, admittedBy, detoured, destinations } = traceSource(desired, frontEnd, address);
+  return {
+    address,
+    fromNode,
+    admitted: stoppedBy === undefined,
+    decidedBy: ruleReport(stoppedBy ?? admittedBy),
+    via: detoured ? "dnat" : "ipvs",
+    destinations: destinations.map((each) => ({ endpoint: each.real, masqueradedBy: ruleReport(each.masqueradedBy) })),
+  };
+}
+
+function ruleReport(cause: Cause | undefined): RuleReport | null {
+  if (cause === undefined) return null;
+  return { table: cause.table, chain: cause.chain, rule: withoutComments(cause.rule), set: cause.set ?? null };
+}

@@ -1,0 +1,58 @@
+// How the read-only commands print: results to standard output, as text or JSON, and remarks to standard error.
+import { styleText } from "node:util";
+import type { FlagSpec } from "../../config/flags.js";
+import { oneOf } from "../../config/types.js";
+import { inert } from "../../daemon/logger.js";
+import { option, type Invocation } from "../command.js";
+import { note, print, useColour } from "../terminal.js";
+
+const FORMAT = oneOf("text", "json");
+export const OUTPUT_FLAG: FlagSpec = {
+  flag: "output",
+  short: "o",
+  placeholder: FORMAT.placeholder,
+  help: "How to print the result (default text)",
+};
+
+/** Of every report but the plan, which has its own. Adding a field leaves it as it is. */
+const SCHEMA_VERSION = 1;
+
+export class Output {
+  readonly #isJson: boolean;
+  readonly #notes: string[] = [];
+
+  constructor(invocation: Invocation) {
+    this.#isJson = option(invocation, "output", FORMAT) === "json";
+  }
+
+  /** Something that was assumed or left out. JSON repeats it under `notes`. */
+  note(sentence: string): void {
+    this.#notes.push(sentence);
+    note(`note: ${sentence}`);
+  }
+
+  /** Only the form that was asked for is built. */
+  print(forms: { readonly json: () => object; readonly text: () => string }): void {
+    if (!this.#isJson) print(forms.text());
+    else print(JSON.stringify({ schemaVersion: SCHEMA_VERSION, ...forms.json(), notes: this.#notes }, undefined, 2));
+  }
+}
+
+export function paint(style: "bold" | "green" | "yellow" | "red", text: string): string {
+  return useColour() ? styleText(style, text) : text;
+}
+
+/** Lines whose cells are aligned, and safe for a terminal. */
+export function columns(rows: readonly (readonly string[])[]): string[] {
+  const widths: number[] = [];
+  for (const row of rows) row.forEach((cell, index) => (widths[index] = Math.max(widths[index] ?? 0, cell.length)));
+  const align = (row: readonly string[]): string => row.map((cell, i) => cell.padEnd(widths[i] ?? 0)).join("  ");
+  return rows.map((row) => inert(align(row).trimEnd()));
+}
+
+/** The same in every locale, with numbers by value: 10.0.0.9 comes before 10.0.0.10. */
+export function sortedBy<T>(items: Iterable<T>, keyOf: (item: T) => string): T[] {
+  return Array.from(items, (item) => ({ item, key: keyOf(item).replace(/\d+/g, (digits) => digits.padStart(5, "0")) }))
+    .sort((a, b) => (a.key < b.key ? -1 : Number(a.key > b.key)))
+    .map(({ item }) => item);
+}

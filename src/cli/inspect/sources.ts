@@ -1,0 +1,128 @@
+// Where the read-only commands get their two inputs: the cluster's objects, and the node.
+import type { ApiClient } from "../../cluster/api/client.js";
+import { ClusterStore } from "../../cluster/store.js";
+import type { Config } from "../../config/config.js";
+import type { FlagSpec } from "../../config/flags.js";
+import { paths, text } from "../../config/types.js";
+import { KernelError } from "../../kernel/errors.js";
+import type { KernelReader } from "../../kernel/kernel.js";
+import { familyOf, hostPrefixLength } from "../../model/address.js";
+import type { ServiceKey } from "../../model/objects.js";
+import type { ProxySettings } from "../../model/settings.js";
+import { InputError } from "../../support/errors.js";
+import { preview, type Preview } from "../../sync/preview.js";
+import { option, settingsFor, type Invocation } from "../command.js";
+import type { Output } from "./output.js";
+
+const STATE = text("DIR|empty");
+export const STATE_FLAG: FlagSpec = {
+  flag: "state",
+  placeholder: STATE.placeholder,
+  help: "A saved node, or an empty one, in place of this kernel",
+};
+export const WITH_FLAG: FlagSpec = {
+  flag: "with",
+  placeholder: paths.placeholder,
+  help: "Lay manifests over the cluster's objects, as if applied; repeatable",
+};
+
+export interface Objects {
+  readonly cluster: ClusterStore;
+  /** With the API server's addresses, if it was asked. */
+  readonly settings: ProxySettings;
+}
+
+export type Inspection = Objects & Preview;
+
+/** A saved node says what it does not know. */
+export type Node = KernelReader & { readonly knows?: { readonly routing: boolean; readonly sysctls: boolean } };
+
+/** Reads both inputs as the command line asks, and makes the daemon's plan. */
+export async function inspect(invocation: Invocation, output: Output, focus?: ServiceKey): Promise<Inspection> {
+  const config = await settingsFor(invocation);
+  const overlays = option(invocation, "with", paths) ?? [];
+  if (overlays.includes("-") && config.files.includes("-")) {
+    throw new InputError("-f and --with cannot both read standard input");
+  }
+  const objects = await readObjects(config, output, focus);
+  if (overlays.length > 0) {
+    const { overlayManifests } = await import("../../cluster/manifests/overlay.js");
+    for (const note of (await overlayManifests({ paths: overlays, store: objects.cluster })).notes) output.note(note);
+  }
+  return withNode(stateOf(invocation, config), config, objects, output, async (node) => {
+    const result = await preview(node, objects.cluster, objects.settings);
+    if (node.knows?.routing === false && result.desired.captured.size > 0) {
+      output.note("the saved node's routing is unknown: assuming it has no route or routing rule of ours");
+    }
+    return { ...objects, ...result };
+  });
+}
+
+/** The `focus` is fetched even if the daemon's selectors hide it, so that we can say why it is skipped. */
+export async function readObjects(config: Config, output: Output, focus?: ServiceKey): Promise<Objects> {
+  const cluster = new ClusterStore(config.proxy.nodeName);
+  if (config.files.length > 0) {
+    const { readManifests } = await import("../../cluster/manifests/read.js");
+    for (const note of (await readManifests({ paths: config.files, store: cluster })).notes) output.note(note);
+    return { cluster, settings: config.proxy };
+  }
+  const { fetchService, listApi } = await import("../../cluster/api/queries.js");
+  const client = await connectTo(config);
+  try {
+    for (const note of (await listApi({ client, store: cluster })).notes) output.note(note);
+    if (focus !== undefined && !cluster.service(focus)) await fetchService({ client, store: cluster }, focus);
+    return { cluster, settings: { ...config.proxy, apiServerAddresses: await client.addresses() } };
+  } finally {
+    client.close();
+  }
+}
+
+export async function connectTo({ kubeconfig, master }: Config): Promise<ApiClient> {
+  const { connect } = await import("../../cluster/api/connect.js");
+  return connect({ kubeconfig, master, useHomeConfig: true });
+}
+
+/** A directory, `empty`, or `undefined` for this kernel. Another process's fakes cannot be read, so they are empty. */
+export function stateOf(invocation: Invocation, config: Config): string | undefined {
+  const state = option(invocation, "state", STATE);
+  if (state === "") throw new InputError("--state: expected a directory or the word empty");
+  return state ?? (config.backend === "fake" ? "empty" : undefined);
+}
+
+export async function withNode<T>(
+  state: string | undefined,
+  config: Config,
+  objects: Objects | undefined,
+  output: Output,
+  use: (node: Node) => Promise<T>,
+): Promise<T> {
+  const node = state === undefined ? await openThisKernel(config) : await openSaved(state, objects, output);
+  try {
+    return await use(node);
+  } finally {
+    node.close();
+  }
+}
+
+async function openThisKernel({ iptablesBackend }: Config): Promise<Node> {
+  const { openKernel } = await import("../../kernel/open.js");
+  return openKernel({ iptablesBackend }).catch((error: unknown) => {
+    if (!(error instanceof KernelError)) throw error;
+    throw new InputError(`${error.message} (--state DIR and --state empty need no kernel)`, { cause: error });
+  });
+}
+
+async function openSaved(state: string, objects: Objects | undefined, output: Output): Promise<Node> {
+  if (state !== "empty") return (await import("../../kernel/saved/files.js")).readSavedNode(state);
+  const override = objects?.settings.nodeIpOverride;
+  const known = new Set([...(override === undefined ? [] : [override]), ...(objects?.cluster.node?.addresses ?? [])]);
+  output.note(
+    known.size > 0
+      ? `assuming an empty node with the addresses ${[...known].join(", ")}`
+      : "assuming an empty node with no address, and so no node ports; --bind-address gives it one",
+  );
+  const { emptyNode } = await import("../../kernel/saved/state.js");
+  return emptyNode(
+    [...known].map((address) => ({ device: "eth0", address, prefixLength: hostPrefixLength(familyOf(address)) })),
+  );
+}

@@ -1,0 +1,92 @@
+import { mkdir, readdir, rm, writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import { dump } from "js-yaml";
+import { formatManifests } from "../cluster/manifests/write.js";
+import type { Config } from "../config/config.js";
+import { toDocument } from "../config/file.js";
+import { inert } from "../daemon/logger.js";
+import { captureNode } from "../kernel/saved/capture.js";
+import { formatSavedNode } from "../kernel/saved/files.js";
+import { familyOf, hostPrefixLength } from "../model/address.js";
+import { DEFAULT_SETTINGS, type ProxySettings } from "../model/settings.js";
+import { InputError, messageOf } from "../support/errors.js";
+import { settingsFor, type Command } from "./command.js";
+import { SYSCTL_NAMES } from "./doctor/sysctls.js";
+import { Output, OUTPUT_FLAG } from "./inspect/output.js";
+import { readObjects, STATE_FLAG, stateOf, withNode } from "./inspect/sources.js";
+
+type Files = Readonly<Record<string, string | undefined>>;
+
+export const command: Command = {
+  operands: ["DIR"],
+  description:
+    "Saves this node's state, the cluster's objects and the settings, without credentials, for --state and -f.",
+  flags: [STATE_FLAG, OUTPUT_FLAG],
+  async run(invocation) {
+    const output = new Output(invocation);
+    const [directory = ""] = invocation.operands;
+    const config = await settingsFor(invocation);
+    const objects = await readObjects(config, output);
+    const state = await withNode(stateOf(invocation, config), config, objects, output, async (node) => {
+      const captured = await captureNode(node, SYSCTL_NAMES);
+      const { routing = true, sysctls = true } = node.knows ?? {};
+      return { ...captured, ...(!routing && { routing: undefined }), ...(!sysctls && { sysctls: undefined }) };
+    });
+    const files: Files = {
+      ...formatSavedNode(state),
+      "cluster.yaml": await formatManifests(objects.cluster),
+      "config.conf": formatConfig(config, objects.settings),
+    };
+    await writeFiles(directory, files);
+
+    const names = Object.keys(files).filter((name) => files[name] !== undefined);
+    const replay = [
+      ...["--state", directory, "-f", join(directory, "cluster.yaml"), "--config", join(directory, "config.conf")],
+      ...ownFlags(objects.settings),
+    ];
+    const shown = inert(replay.map(quoted).join(" "));
+    output.print({
+      json: () => ({ directory, files: names.sort(), replay }),
+      text: () =>
+        `Saved ${names.length} files in ${inert(directory)}. Read them anywhere with:\n  ipvs-proxy diff ${shown}`,
+    });
+    return 0;
+  },
+};
+
+function formatConfig(config: Config, settings: ProxySettings): string {
+  const flags = ownFlags(settings);
+  const document = toDocument({ ...config, hostnameOverride: settings.nodeName, kubeconfig: "" });
+  return (flags.length === 0 ? "" : `# Use with: ${flags.join(" ")}\n`) + dump(document, { sortKeys: true });
+}
+
+/** What shapes a plan and has no place in kube-proxy's file. A replay cannot ask the API server for its addresses. */
+function ownFlags({ semantics, captureBit, neverBind, apiServerAddresses }: ProxySettings): string[] {
+  const unbound = [...neverBind, ...apiServerAddresses.map((each) => `${each}/${hostPrefixLength(familyOf(each))}`)];
+  return [
+    ...(semantics === DEFAULT_SETTINGS.semantics ? [] : ["--semantics", semantics]),
+    ...(captureBit === DEFAULT_SETTINGS.captureBit ? [] : ["--capture-bit", String(captureBit)]),
+    ...(unbound.length === 0 ? [] : ["--never-bind", unbound.join(",")]),
+  ];
+}
+
+/** Replaces an earlier snapshot, and nothing else. */
+async function writeFiles(directory: string, files: Files): Promise<void> {
+  try {
+    await mkdir(directory, { recursive: true });
+    const present = await readdir(directory);
+    const clash = present.includes("snapshot.txt") ? undefined : present.find((name) => Object.hasOwn(files, name));
+    if (clash !== undefined) throw new Error(`its ${clash} is not from a snapshot; choose another directory`);
+    // Old files go first, so that a snapshot cut short is seen to lack some and is never a mixture of two.
+    for (const name of Object.keys(files)) await rm(join(directory, name), { force: true });
+    for (const [name, text] of Object.entries(files)) {
+      if (text !== undefined) await writeFile(join(directory, name), text, { flag: "wx" });
+    }
+  } catch (error) {
+    throw new InputError(`cannot save a snapshot in ${directory}: ${messageOf(error)}`, { cause: error });
+  }
+}
+
+function quoted(word: string): string {
+  return /^[\w./\\:,=@+-]+$/.test(word) ? word : `'${word.replaceAll("'", String.raw`'\''`)}'`;
+}
