@@ -5,7 +5,7 @@ import { join } from "node:path";
 import { ROOT } from "../root.js";
 import type { Finished } from "./agent/processes.js";
 import { ControlPlane } from "./control-plane.js";
-import { bootMachine, installKernel, type KernelKind } from "./machine.js";
+import { bootMachine, installKernel, type MachineOptions } from "./machine.js";
 import { LabNode } from "./node.js";
 import { NodeProcess } from "./process.js";
 import { Service, type Endpoint, type ServiceOptions } from "./service.js";
@@ -19,13 +19,11 @@ export const KUBE_PROXY = "kube-proxy --proxy-mode ipvs";
 const STANDARD_TOOLS: Tool[] = ["ip", "modprobe", "sysctl", "iptables", "nft", "ipset", "ipvsadm", "conntrack"];
 const START_LIMIT_MS = 240_000;
 
-export interface LabOptions {
-  readonly kernel?: KernelKind;
+export interface LabOptions extends MachineOptions {
   /** Further programs to install, and to put on PATH both on the node and beside it. */
   readonly tools?: Tool[];
   /** False for tests that need only the kernel. */
   readonly controlPlane?: boolean;
-  readonly memory?: string;
   readonly limitSeconds?: number;
 }
 
@@ -67,6 +65,13 @@ export class Lab {
     return proxy;
   }
 
+  /** Waits for our daemon's first sync. Unlike `settle`, it adds no Service. */
+  async ready(proxy: NodeProcess): Promise<void> {
+    const health = { from: "node", address: "127.0.0.1", port: 10256 } as const;
+    const isReady = async (): Promise<boolean> => (await this.node.httpGet(health, "/readyz")).status === 200;
+    await proxy.runsUntil("it is ready", isReady, { limitMs: START_LIMIT_MS, pauseMs: 250 });
+  }
+
   /** Runs one of our commands with this cluster's flags. */
   cli(command: string, flags = ""): Promise<Finished> {
     return this.node.run(`${IPVS_PROXY} ${command} ${this.flags} ${flags}`);
@@ -90,13 +95,13 @@ export class Lab {
  * So whatever comes before this call runs twice, the first time with the host's network.
  */
 export async function enterLab(options: LabOptions = {}): Promise<Lab> {
-  const { kernel = "uml", controlPlane = true, memory = "2G" } = options;
+  const { controlPlane = true } = options;
   const dir = process.env.LAB_DIR ?? process.exit(runInNewLab(options));
   const uplink = ["link set lo up", "tuntap add tap0 mode tap", `address add ${API_SERVER}/24 dev tap0`];
   execFileSync(tool("ip"), ["-batch", "-"], { input: [...uplink, "link set tap0 up", ""].join("\n") });
   const api = new ControlPlane(dir);
   process.env.KUBECONFIG = api.adminKubeconfig;
-  const [agent] = await Promise.all([bootMachine(kernel, dir, memory), controlPlane && api.start()]);
+  const [agent] = await Promise.all([bootMachine(dir, options), controlPlane && api.start()]);
   return new Lab(dir, new LabNode(agent), api);
 }
 

@@ -12,6 +12,12 @@ import { API_SERVER, CONTROL_PORT } from "./topology.js";
 /** User-Mode Linux is quick but has only legacy iptables. QEMU has nft, and runs JavaScript 20 times slower. */
 export type KernelKind = "uml" | "qemu";
 
+export interface MachineOptions {
+  readonly kernel?: KernelKind;
+  readonly memory?: string;
+  readonly kernelArguments?: string[];
+}
+
 const INIT = join(ROOT, "hack/lab/init.sh");
 const QEMU_KERNEL = join(CACHE, "kernel");
 const BOOT_LIMIT_MS = { uml: 90_000, qemu: 240_000 };
@@ -25,8 +31,12 @@ export function installKernel(kind: KernelKind): void {
   runInstaller(join(ROOT, "hack/lab/fetch-kernel.sh"), QEMU_KERNEL);
 }
 
-function commandLine(kind: KernelKind, dir: string, memory: string): [string, string[]] {
-  const settings = [`LAB_KERNEL=${kind}`, `LAB_DIR=${dir}`, "quiet"];
+function commandLine(
+  kind: KernelKind,
+  dir: string,
+  { memory = "2G", kernelArguments = [] }: MachineOptions,
+): [string, string[]] {
+  const settings = [`LAB_KERNEL=${kind}`, `LAB_DIR=${dir}`, "quiet", ...kernelArguments];
   if (kind === "uml") {
     const root = ["root=/dev/root", "rootfstype=hostfs", "rootflags=/", "ro", `init=${INIT}`];
     const devices = ["con=null", "con0=null,fd:1", "vec0:transport=tap,ifname=tap0"];
@@ -44,13 +54,14 @@ function commandLine(kind: KernelKind, dir: string, memory: string): [string, st
 }
 
 /** Returns the connection to the node's agent. A boot that hangs is tried again; one that fails is not. */
-export async function bootMachine(kind: KernelKind, dir: string, memory: string): Promise<Socket> {
+export async function bootMachine(dir: string, options: MachineOptions): Promise<Socket> {
+  const { kernel: kind = "uml" } = options;
   symlinkSync(kind === "uml" ? "/usr/lib/uml/modules" : join(QEMU_KERNEL, "root/lib/modules"), join(dir, "modules"));
   symlinkSync(ROOT, join(dir, "checkout"));
   const server = createServer({ noDelay: true }).listen(CONTROL_PORT, API_SERVER);
   const called = once(server, "connection").then(([socket]) => socket as Socket);
   for (let attempt = 1; ; attempt++) {
-    const machine = startDaemon(join(dir, "console.log"), ...commandLine(kind, dir, memory));
+    const machine = startDaemon(join(dir, "console.log"), ...commandLine(kind, dir, options));
     const result = await Promise.race([
       called,
       machine.exited.then(() => "stopped" as const),

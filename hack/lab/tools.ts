@@ -23,7 +23,6 @@ const SOURCES = {
   actionlint: { conda: "actionlint" },
   "linux.uml": { debian: "user-mode-linux" },
   "qemu-system-x86_64": { debian: "qemu-system-x86" },
-  arping: { debian: "iputils-arping" },
   conntrack: { debian: "conntrack" },
   cpio: { debian: "cpio" },
   debootstrap: { debian: "debootstrap" },

@@ -1,6 +1,7 @@
 import { execFileSync } from "node:child_process";
 import { writeFileSync } from "node:fs";
-import { addressesAt, NETWORKS, type Network, type Place } from "../topology.js";
+import { addressesAt, type Network, type Place } from "../topology.js";
+import { HAS_IPV6, NODE_NETWORKS } from "./families.js";
 
 /** `ip` commands for the node's end of a link, and for the neighbour's. */
 type Wiring = (net: Network) => { near: string[]; far: string[] };
@@ -53,27 +54,32 @@ const SYSCTLS = {
   "net/ipv6/icmp/ratelimit": "0",
 };
 
+function setSysctls(values: Record<string, string>): void {
+  for (const [name, value] of Object.entries(values)) {
+    if (HAS_IPV6 || !name.includes("ipv6")) writeFileSync(`/proc/sys/${name}`, value);
+  }
+}
+
 function ip(commands: string[], ...options: string[]): void {
   execFileSync("ip", [...options, "-batch", "-"], { input: commands.join("\n") + "\n" });
 }
 
 export function buildNetwork(): void {
-  for (const [name, value] of Object.entries(SYSCTLS)) writeFileSync(`/proc/sys/${name}`, value);
+  setSysctls(SYSCTLS);
   const neighbours = Object.entries(NEIGHBOURS);
   ip([
-    ...NETWORKS.map((net) => `address add ${net.node}/${net.linkBits} dev uplink`),
+    ...NODE_NETWORKS.map((net) => `address add ${net.node}/${net.linkBits} dev uplink`),
     "link set uplink up",
     ...neighbours.flatMap(([name, wiring]) => [
       `netns add ${name}`,
       `link add ${name} type veth peer name eth0 netns ${name}`,
       `link set ${name} up`,
-      ...NETWORKS.flatMap((net) => wiring(net).near),
+      ...NODE_NETWORKS.flatMap((net) => wiring(net).near),
     ]),
   ]);
   for (const [name, wiring] of neighbours) {
-    ip(["link set lo up", "link set eth0 up", ...NETWORKS.flatMap((net) => wiring(net).far)], "-n", name);
+    ip(["link set lo up", "link set eth0 up", ...NODE_NETWORKS.flatMap((net) => wiring(net).far)], "-n", name);
   }
   // Only now, or the neighbours would be routers too.
-  writeFileSync("/proc/sys/net/ipv4/ip_forward", "1");
-  writeFileSync("/proc/sys/net/ipv6/conf/all/forwarding", "1");
+  setSysctls({ "net/ipv4/ip_forward": "1", "net/ipv6/conf/all/forwarding": "1" });
 }

@@ -1,7 +1,8 @@
 /** Every echo server answers each request with "<its address> <the source it saw> <the request>". */
 import { createServer } from "node:net";
-import { addressesAt, ECHO_PORT, HOST_DAEMON_PORT, NETWORKS } from "../topology.js";
+import { addressesAt, ECHO_PORT, HOST_DAEMON_PORT } from "../topology.js";
 import { probe, type Target } from "./clients.js";
+import { HAS_IPV6, NODE_NETWORKS } from "./families.js";
 import { boundDatagramSocket, boundDescriptor, type Binding } from "./sockets.js";
 
 export interface Server {
@@ -34,9 +35,9 @@ export function serveRelay(binding: Binding, upstream: Target): Server {
 
 export function serveStandardEchoes(): void {
   for (const place of ["pod-1", "pod-2", "node-b", "node"] as const) {
-    for (const address of NETWORKS.flatMap((net) => addressesAt(place, net))) {
+    for (const address of NODE_NETWORKS.flatMap((net) => addressesAt(place, net))) {
       for (const protocol of ["TCP", "UDP", "SCTP"] as const) serveEcho({ place, protocol, address, port: ECHO_PORT });
     }
   }
-  serveEcho({ place: "node", protocol: "TCP", address: "::", port: HOST_DAEMON_PORT });
+  serveEcho({ place: "node", protocol: "TCP", address: HAS_IPV6 ? "::" : "0.0.0.0", port: HOST_DAEMON_PORT });
 }

@@ -19,6 +19,11 @@ export const distinct = (values: (string | undefined)[]): string[] =>
 
 export const outcomes = (replies: Reply[]): string[] => distinct(replies.map((reply) => reply.outcome));
 
+/** Asserts that `read` gives `wanted` in time. */
+export async function eventuallySame(t: Test, read: () => unknown, wanted: unknown, message: string): Promise<void> {
+  t.strictSame(await poll(read, (value) => isDeepStrictEqual(value, wanted)), wanted, message);
+}
+
 export function packetChecks({ node }: Lab) {
   /** In time, new connections reach all of `backends` and nothing else, and they see `source` if one is given. */
   async function reaches(t: Test, target: Target, backends: string[], source?: string): Promise<void> {
@@ -28,8 +33,7 @@ export function packetChecks({ node }: Lab) {
       const sources = distinct(replies.map((reply) => reply.source));
       return { backends: outcomes(replies), ...(source && { sources }) };
     };
-    const seen = await poll(read, (value) => isDeepStrictEqual(value, wanted));
-    t.strictSame(seen, wanted, `${describe(target)} reaches ${backends.join(" and ")}`);
+    await eventuallySame(t, read, wanted, `${describe(target)} reaches ${backends.join(" and ")}`);
   }
 
   /** Right now, no server answers. */
@@ -62,5 +66,20 @@ export function packetChecks({ node }: Lab) {
     t.equal((await flow.ask()).outcome, backend, `the open flow is still on ${backend}`);
   }
 
-  return { reaches, getsNoAnswer, isRefused, hold, movesTo, staysOn };
+  /** In time, new connections are answered, and all by one backend. */
+  async function sticks(t: Test, target: Target): Promise<void> {
+    await poll(
+      () => node.probe(target),
+      ([reply]) => reply?.source !== undefined,
+    );
+    const replies = await node.probe(target, 16);
+    t.ok(
+      replies.every((reply) => reply.source),
+      `${describe(target)} is answered`,
+      { replies },
+    );
+    t.equal(outcomes(replies).length, 1, `${describe(target)} keeps to one backend`, { replies });
+  }
+
+  return { sticks, reaches, getsNoAnswer, isRefused, hold, movesTo, staysOn };
 }

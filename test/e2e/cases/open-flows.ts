@@ -1,0 +1,96 @@
+/** What becomes of open connections and flows when endpoints change. */
+import { terminating, unready } from "../../../hack/lab/service.js";
+import { IPV4 } from "../../../hack/lab/topology.js";
+import { outcomes, SILENCE_MS } from "../support/packets.js";
+import { EXTERNAL_LOCAL, type Cases } from "../support/stage.js";
+
+export const OPEN_FLOW_CASES: Cases = {
+  async "a TCP connection outlives its endpoint, which may return"(t, stage) {
+    const { net, made, hold, hasWeights, reaches, staysOn } = stage;
+    const service = await made([net.local1]);
+    const target = service.clusterIp("client");
+    const flow = await hold(t, target, net.local1);
+    await service.setEndpoints(net.local2);
+    await hasWeights(t, target, { [net.local1]: 0, [net.local2]: 1 });
+    await reaches(t, target, [net.local2]);
+    await staysOn(t, flow, net.local1);
+    await service.setEndpoints(net.local1, net.local2);
+    await hasWeights(t, target, { [net.local1]: 1, [net.local2]: 1 });
+    await staysOn(t, flow, net.local1);
+  },
+
+  async "a reused source port reaches the live endpoint"(t, { node, net, made, hasWeights }) {
+    const service = await made([net.local1]);
+    const target = { ...service.clusterIp("client"), senderPort: 20_000 };
+    t.strictSame(outcomes(await node.probe(target)), [net.local1]);
+    await service.setEndpoints(net.local2);
+    await hasWeights(t, target, { [net.local1]: 0, [net.local2]: 1 });
+    t.strictSame(outcomes(await node.probe(target)), [net.local2]);
+  },
+
+  async "affinity ends when its endpoint goes"(t, { net, made, reaches }) {
+    const service = await made([net.local1], { spec: { sessionAffinity: "ClientIP" } });
+    await reaches(t, service.clusterIp("client"), [net.local1]);
+    await service.setEndpoints(net.local2);
+    await reaches(t, service.clusterIp("client"), [net.local2]);
+  },
+
+  async "a UDP flow stays while its endpoint serves, and moves when it stops"(t, stage) {
+    const { net, loadBalancer, settle, hold, reaches, staysOn, movesTo, hasWeights } = stage;
+    const service = await loadBalancer([net.local1], {}, { protocol: "UDP" });
+    const targets = [service.clusterIp("client"), service.nodePort("outside"), service.loadBalancer("outside")];
+    const flows = await Promise.all(targets.map((target) => hold(t, target, net.local1)));
+    await service.setEndpoints(terminating(net.local1), net.remote1);
+    await settle();
+    for (const target of targets) await reaches(t, target, [net.remote1]);
+    for (const flow of flows) await staysOn(t, flow, net.local1);
+    await service.setEndpoints(unready(net.local1), net.remote1);
+    for (const target of targets) await hasWeights(t, target, { [net.remote1]: 1 });
+    await Promise.all(flows.map((flow) => movesTo(t, flow, net.remote1)));
+  },
+
+  async "a pod's UDP flow to a Local address leaves a removed endpoint"(t, stage) {
+    const { net, loadBalancer, hold, movesTo } = stage;
+    const service = await loadBalancer([net.local1], EXTERNAL_LOCAL, { protocol: "UDP" });
+    const flow = await hold(t, service.loadBalancer("client"), net.local1);
+    await service.setEndpoints(net.local2);
+    await movesTo(t, flow, net.local2);
+    await service.setEndpoints(net.remote1);
+    await movesTo(t, flow, net.remote1);
+  },
+
+  async "an SCTP association stays while its endpoint serves"(t, stage) {
+    const { net, made, hold, reaches, staysOn, hasWeights } = stage;
+    const service = await made([net.local1], { protocol: "SCTP" });
+    const target = service.clusterIp("client");
+    const flow = await hold(t, target, net.local1);
+    await service.setEndpoints(terminating(net.local1), net.local2);
+    await reaches(t, target, [net.local2]);
+    await staysOn(t, flow, net.local1);
+    await service.setEndpoints(net.local2);
+    await hasWeights(t, target, { [net.local2]: 1 });
+  },
+
+  async "a UDP flow older than its Service recovers"(t, { node, net, made, movesTo }) {
+    const clusterIP = net === IPV4 ? "10.96.0.53" : "fd00:96::53"; // From the band that is never given out at random.
+    const flow = await node.hold({
+      from: "outside",
+      address: clusterIP,
+      port: 80,
+      protocol: "UDP",
+      timeoutMs: SILENCE_MS,
+    });
+    t.equal((await flow.ask()).source, undefined, "at first nothing answers");
+    await made([net.remote1], { protocol: "UDP", spec: { clusterIP } });
+    await movesTo(t, flow, net.remote1);
+  },
+
+  async "a pod's UDP flow older than its endpoints recovers"(t, { node, net, loadBalancer, movesTo }) {
+    const service = await loadBalancer([], {}, { protocol: "UDP" });
+    const targets = [service.clusterIp("client"), service.loadBalancer("client"), service.nodePort("client")];
+    const flows = await Promise.all(targets.map((target) => node.hold({ ...target, timeoutMs: SILENCE_MS })));
+    for (const flow of flows) t.equal((await flow.ask()).source, undefined, "at first nothing answers");
+    await service.setEndpoints(net.remote1);
+    await Promise.all(flows.map((flow) => movesTo(t, flow, net.remote1)));
+  },
+};

@@ -1,0 +1,62 @@
+import { EXTERNAL_LOCAL, type Cases } from "../support/stage.js";
+
+const ranges = (...loadBalancerSourceRanges: string[]) => ({ loadBalancerSourceRanges });
+
+export const SOURCE_RANGE_CASES: Cases = {
+  async "source ranges admit a single host and nobody else"(t, { net, loadBalancer, reaches, getsNoAnswer }) {
+    const service = await loadBalancer([net.local1], ranges(`${net.outside2}/${net.hostBits}`));
+    await reaches(t, { ...service.loadBalancer("outside"), sender: net.outside2 }, [net.local1]);
+    await Promise.all((["outside", "client"] as const).map((from) => getsNoAnswer(t, service.loadBalancer(from))));
+    await reaches(t, service.nodePort("outside"), [net.local1]);
+  },
+
+  async "source ranges that include everything admit everyone"(t, { net, loadBalancer, reaches }) {
+    const service = await loadBalancer([net.local1], ranges(net.remotePods, net.everything));
+    for (const from of ["outside", "client", "node"] as const) {
+      await reaches(t, service.loadBalancer(from), [net.local1]);
+    }
+  },
+
+  async "source ranges shut the node out of one port and not of its neighbour"(t, stage) {
+    const { net, made, loadBalancer, reaches, getsNoAnswer } = stage;
+    const closed = await loadBalancer([net.local1], ranges(`${net.outside}/${net.hostBits}`));
+    const open = await made([net.local1], { ingress: closed.loadBalancer("node").address, port: 81 });
+    await reaches(t, closed.loadBalancer("outside"), [net.local1]);
+    await reaches(t, open.loadBalancer("outside"), [net.local1]);
+    await reaches(t, open.loadBalancer("node"), [net.local1]);
+    await getsNoAnswer(t, closed.loadBalancer("node"));
+  },
+
+  async "source ranges hold for pods and the node under a Local policy"(t, stage) {
+    const { net, strict, loadBalancer, reaches, getsNoAnswer } = stage;
+    const spec = { ...EXTERNAL_LOCAL, ...ranges(`${net.outside}/${net.hostBits}`) };
+    const service = await loadBalancer([net.local1, net.remote1], spec);
+    await reaches(t, service.loadBalancer("outside"), [net.local1]);
+    const shutOut = [service.loadBalancer("client"), service.loadBalancer("node")];
+    if (strict) shutOut.push({ ...service.loadBalancer("node"), sender: net.node });
+    await Promise.all(shutOut.map((target) => getsNoAnswer(t, target)));
+
+    await service.patch({ spec: ranges(net.podRange, `${net.node}/${net.hostBits}`) });
+    const backends = strict ? [net.local1, net.remote1] : [net.local1];
+    await reaches(t, service.loadBalancer("client"), backends);
+    await reaches(t, { ...service.loadBalancer("node"), sender: net.node }, backends);
+  },
+
+  async "source ranges that list the node's IP admit the node"(t, { net, strict, loadBalancer, reaches }) {
+    const service = await loadBalancer([net.remote1], ranges(`${net.node}/${net.hostBits}`));
+    // Left to choose, the node sends from a bound address itself, but to an unbound one from its outgoing link.
+    if (!strict) await reaches(t, service.loadBalancer("node"), [net.remote1]);
+    await reaches(t, { ...service.loadBalancer("node"), sender: net.node }, [net.remote1]);
+  },
+};
+
+export const STRICT_SOURCE_RANGE_CASES: Cases = {
+  async "source ranges hold whatever address the node sends from"(t, { net, loadBalancer, reaches, getsNoAnswer }) {
+    for (const backend of [net.remote1, net.node]) {
+      const service = await loadBalancer([backend], ranges(`${net.outside}/${net.hostBits}`));
+      await reaches(t, service.loadBalancer("outside"), [backend]);
+      const senders = [net.node, net.masqueraded, net.podGateway, service.spec.clusterIP];
+      await Promise.all(senders.map((sender) => getsNoAnswer(t, { ...service.loadBalancer("node"), sender })));
+    }
+  },
+};

@@ -1,0 +1,91 @@
+/** Swapping with the real kube-proxy, both ways and under traffic. The same on both iptables back ends. */
+import type { Test } from "tap";
+import { KUBE_PROXY, type Lab } from "../../../hack/lab/lab.js";
+import type { NodeProcess } from "../../../hack/lab/process.js";
+import { IPV4, type Network } from "../../../hack/lab/topology.js";
+import { hasNoChanges, succeeds } from "../support/commands.js";
+import { kernelChecks, lines } from "../support/kernel.js";
+import { distinct, outcomes, packetChecks } from "../support/packets.js";
+import { EXTERNAL_LOCAL } from "../support/stage.js";
+import { bystanders, underTraffic } from "../support/traffic.js";
+
+/** kube-proxy's error lines, without their times and values. */
+const errorsOf = (kubeProxy: NodeProcess): string[] =>
+  distinct(lines(kubeProxy.log()).map((line) => /^E\d+ .*?\] ("[^"]*"|.*)/.exec(line)?.[1]));
+
+export async function swapWithKubeProxy(t: Test, lab: Lab, networks: Network[], pauseMs?: number): Promise<void> {
+  const { reaches, hold, staysOn } = packetChecks(lab);
+  const { everything, rules, hasWeights } = kernelChecks(lab);
+  const three = [IPV4.local1, IPV4.local2, IPV4.remote1];
+  const sticky = (await lab.service(three, { spec: { sessionAffinity: "ClientIP" } })).clusterIp("client");
+  const rolling = await lab.service([IPV4.local1]);
+  const guarded = networks.map(async (net) => {
+    const spec = { ...EXTERNAL_LOCAL, loadBalancerSourceRanges: [net.outsideRange] };
+    return (await lab.service([net.local1, net.remote1], { ingress: net.external(1), spec })).loadBalancer("outside");
+  });
+  const targets = await Promise.all(guarded);
+
+  let running = await lab.startProxy("", KUBE_PROXY);
+  targets.push(...(await bystanders(t, lab, networks)));
+  await reaches(t, rolling.clusterIp("client"), [IPV4.local1]);
+  const draining = await hold(t, rolling.clusterIp("client"), IPV4.local1);
+  await rolling.setEndpoints(IPV4.local2);
+  await hasWeights(t, rolling.clusterIp("client"), { [IPV4.local1]: 0, [IPV4.local2]: 1 });
+  await lab.settle(running);
+  const pinned = outcomes(await lab.node.probe(sticky));
+  const usualErrors = errorsOf(running);
+  const device = (): Promise<string> => lab.node.readFile("/sys/class/net/kube-ipvs0/ifindex");
+  const [firstDevice, firstRules] = [await device(), await rules()];
+
+  async function swap(t: Test, action: () => Promise<void>): Promise<void> {
+    await underTraffic(t, lab, targets, action, pauseMs);
+    t.strictSame(outcomes(await lab.node.probe(sticky, 6)), pinned, "affinity survives");
+    await staysOn(t, draining, IPV4.local1);
+    await hasWeights(t, rolling.clusterIp("client"), { [IPV4.local1]: 0, [IPV4.local2]: 1 });
+    t.equal(await device(), firstDevice, "kube-ipvs0 keeps its index");
+  }
+
+  async function rollBack(t: Test): Promise<void> {
+    running = await lab.startProxy("", KUBE_PROXY);
+    t.strictSame(
+      errorsOf(running).filter((error) => !usualErrors.includes(error)),
+      [],
+      "kube-proxy logs no new error",
+    );
+    t.strictSame(await rules(), firstRules, "the rules are as kube-proxy first wrote them, with no jump doubled");
+  }
+
+  await t.test("diff finds nothing to change on a node that kube-proxy programmed", (t) => hasNoChanges(t, lab));
+
+  await t.test("taking over changes nothing and breaks nothing", (t) =>
+    swap(t, async () => {
+      await running.stop();
+      const before = await everything();
+      running = await lab.launchProxy();
+      await lab.ready(running);
+      t.strictSame(await everything(), before, "the kernel holds the same");
+      await lab.settle(running);
+    }),
+  );
+
+  await t.test("rolling back breaks nothing", (t) =>
+    swap(t, async () => {
+      t.equal(await running.stop(), 0, "the daemon stops cleanly");
+      await rollBack(t);
+    }),
+  );
+
+  await t.test("taking over with strict semantics, and rolling back after handback, break nothing", (t) =>
+    swap(t, async () => {
+      await running.stop();
+      running = await lab.startProxy("--semantics strict");
+      t.match((await rules()).join(), /IPVS-PROXY-/, "strict semantics added rules");
+      await running.stop();
+      await succeeds(t, lab, "handback");
+      const ours = (await everything()).filter((line) => /IPVS-PROXY|fwmark|table \d/.test(line));
+      t.strictSame(ours, [], "nothing is left that kube-proxy does not know");
+      await rollBack(t);
+    }),
+  );
+  await running.stop();
+}

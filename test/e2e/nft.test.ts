@@ -1,0 +1,36 @@
+/** The cases that between them use every kind of rule, on the nft back end and a newer kernel. */
+import t from "tap";
+import { enterLab } from "../../hack/lab/lab.js";
+import { PATIENCE_MS } from "../../hack/lab/wait.js";
+import { STRICT_CASES } from "./cases/all.js";
+import { followOtherMode } from "./cases/other-modes.js";
+import { hasNoChanges } from "./support/commands.js";
+import { play } from "./support/stage.js";
+
+const CHOSEN = [
+  /^an external Local policy keeps/,
+  /^an external Local policy with no local endpoint/,
+  /^affinity holds for pods/,
+  /^source ranges hold for pods/,
+  /^a cluster IP does not expose/,
+  /^a pod's UDP flow/,
+];
+const cases = Object.entries(STRICT_CASES).filter(([name]) => CHOSEN.some((pattern) => pattern.test(name)));
+
+const lab = await enterLab({ kernel: "qemu", tools: ["kube-proxy"] });
+
+await t.test("it follows kube-proxy's nftables mode", (t) => followOtherMode(t, lab, "nftables"));
+
+const strict = await lab.startProxy("--semantics strict");
+await play(t, lab, strict, "strict", Object.fromEntries(cases));
+
+t.test("strict rules read back as written", async (t) => {
+  t.match(await lab.node.sh("nft list tables"), /table ip6 nat/, "they went to nft");
+  await hasNoChanges(t, lab, "--semantics strict", PATIENCE_MS);
+});
+
+t.test("a switch to compatible semantics converges, and those rules read back as written", async (t) => {
+  await strict.stop();
+  await lab.startProxy();
+  await hasNoChanges(t, lab, "", PATIENCE_MS);
+});

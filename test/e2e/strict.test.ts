@@ -1,0 +1,20 @@
+import t from "tap";
+import { enterLab } from "../../hack/lab/lab.js";
+import { PATIENCE_MS } from "../../hack/lab/wait.js";
+import { STRICT_CASES } from "./cases/all.js";
+import { hasNoChanges } from "./support/commands.js";
+import { kernelChecks } from "./support/kernel.js";
+import { play } from "./support/stage.js";
+
+const lab = await enterLab();
+const proxy = await lab.startProxy("--semantics strict");
+
+await play(t, lab, proxy, "strict", STRICT_CASES);
+
+t.test("only cluster IPs are bound", async (t) => {
+  const { items } = await lab.api.request<{ items: { spec: { clusterIPs: string[] } }[] }>("GET", "/api/v1/services");
+  const clusterIps = items.flatMap((service) => service.spec.clusterIPs);
+  t.strictSame((await kernelChecks(lab).boundAddresses()).sort(), clusterIps.sort());
+});
+
+t.test("all that was written reads back as written", (t) => hasNoChanges(t, lab, "--semantics strict", PATIENCE_MS));
