@@ -138,3 +138,22 @@ void t.test("sysctls map to /proc/sys and /sys/module, and no name leads elsewhe
   t.equal(await sysctl.read("net.absent"), undefined);
   await t.rejects(sysctl.read("net/../../x.y"), { code: "invalid" });
 });
+
+void t.test("addresses are listed by family, and only once on a kernel without IPv6", async (t) => {
+  const [GET_ADDRESS, AF_INET, AF_INET6] = [22, 2, 10];
+  const familiesAsked: number[] = [];
+  const kernel = new ScriptedKernel((request) => {
+    const isAddress = request.type === GET_ADDRESS;
+    if (isAddress) familiesAsked.push(request.u8(0));
+    const entry = reply(request, (writer) => {
+      writer.headerBytes(AF_INET, 24);
+      for (const word of isAddress ? [7] : [7, 0, 0]) writer.headerU32(word);
+      if (isAddress) writer.address(2, "192.0.2.10");
+      else writer.string(3, "eth0");
+    });
+    return [entry, done(request)];
+  });
+  const listed = await new NetlinkLinks(kernel).listAddresses();
+  t.strictSame(listed, [{ device: "eth0", address: "192.0.2.10", prefixLength: 24 }]);
+  t.strictSame(familiesAsked, [AF_INET, AF_INET6]);
+});

@@ -1,5 +1,5 @@
 // Links and addresses over rtnetlink: linux/if_link.h and linux/if_addr.h.
-import { familyOf, hostPrefixLength, type Address } from "../../model/address.js";
+import { familyOf, hostPrefixLength, type Address, type Family } from "../../model/address.js";
 import type { Link } from "../../model/network.js";
 import type { LinkWrite } from "../../model/writes.js";
 import type { Message } from "../../netlink/reader.js";
@@ -60,9 +60,10 @@ export function encodeWrite(writer: MessageWriter, write: LinkWrite, index: numb
   }
 }
 
-export function encodeListAddresses(writer: MessageWriter): void {
+/** One family at a time: a dump of all forgets that it was interrupted when it moves on to the next. */
+export function encodeListAddresses(writer: MessageWriter, family: Family): void {
   writer.begin(Type.getAddress, RequestFlag.dump);
-  writer.headerU32(0);
+  writer.headerBytes(FAMILY_NUMBERS[family]);
   writer.headerU32(0);
 }
 

@@ -1,10 +1,18 @@
+import { FAMILIES, type Family } from "../../model/address.js";
 import type { InterfaceAddress, Link } from "../../model/network.js";
 import type { LinkWrite } from "../../model/writes.js";
 import { Errno } from "../../netlink/errors.js";
-import { Bus } from "../../netlink/wire.js";
+import { Bus, FAMILY_NUMBERS } from "../../netlink/wire.js";
 import { applyInRuns, Channel, type Meaning, type NetlinkOptions } from "../channel.js";
 import { KernelError, type Failure } from "../errors.js";
-import { decodeAddresses, decodeLink, encodeLinkQuery, encodeListAddresses, encodeWrite } from "./codec.js";
+import {
+  decodeAddresses,
+  decodeLink,
+  encodeLinkQuery,
+  encodeListAddresses,
+  encodeWrite,
+  type IndexedAddress,
+} from "./codec.js";
 import type { Links } from "./interface.js";
 
 /** Every Linux kernel has links, and anyone may read them, so there is nothing to probe. */
@@ -21,8 +29,13 @@ export class NetlinkLinks implements Links {
   }
 
   async listAddresses(): Promise<InterfaceAddress[]> {
-    const listing = { encode: encodeListAddresses, decode: decodeAddresses };
-    const addresses = await this.channel.dump("list addresses", undefined, listing);
+    const byFamily = await this.channel.dumpEach<Family, IndexedAddress>("list addresses", FAMILIES, {
+      encode: encodeListAddresses,
+      // Asked for a family that it lacks, the kernel lists the others.
+      decode: (message, found, family) => {
+        if (message.u8(0) === FAMILY_NUMBERS[family]) decodeAddresses(message, found);
+      },
+    });
     // Devices come second, so that one which is missing here has gone, and its addresses with it.
     const links = await this.channel.dump<undefined, Link>("list devices", undefined, {
       encode: encodeLinkQuery,
@@ -30,7 +43,7 @@ export class NetlinkLinks implements Links {
     });
     const names = new Map(links.map((link) => [link.index, link.name]));
     const named: InterfaceAddress[] = [];
-    for (const { index, address, prefixLength } of addresses) {
+    for (const { index, address, prefixLength } of byFamily.flat()) {
       const device = names.get(index);
       if (device !== undefined) named.push({ device, address, prefixLength });
     }
