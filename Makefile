@@ -1,4 +1,4 @@
-.PHONY: build run test e2e lint format clean
+.PHONY: build run test e2e image-check lint format clean
 
 node_modules/.package-lock.json: package-lock.json
 	npm ci --ignore-scripts --no-audit --no-fund
@@ -15,6 +15,9 @@ test: node_modules/.package-lock.json
 
 e2e: build
 	node dist/hack/run-tests.js e2e $(ARGS)
+
+image-check: build
+	node dist/hack/image-check.js
 
 lint: node_modules/.package-lock.json
 	npm run lint

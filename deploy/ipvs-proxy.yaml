@@ -1,0 +1,153 @@
+# Written from deploy/chart by deploy/render.sh.
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: ipvs-proxy
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: ipvs-proxy
+    app.kubernetes.io/instance: ipvs-proxy
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: ipvs-proxy
+  labels:
+    app.kubernetes.io/name: ipvs-proxy
+    app.kubernetes.io/instance: ipvs-proxy
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: system:node-proxier
+subjects:
+  - kind: ServiceAccount
+    name: ipvs-proxy
+    namespace: kube-system
+
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: ipvs-proxy
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: ipvs-proxy
+    app.kubernetes.io/instance: ipvs-proxy
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: ipvs-proxy
+      app.kubernetes.io/instance: ipvs-proxy
+  minReadySeconds: 10
+  updateStrategy:
+    rollingUpdate:
+      maxUnavailable: 1
+    type: RollingUpdate
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: ipvs-proxy
+        app.kubernetes.io/instance: ipvs-proxy
+      annotations:
+        kubectl.kubernetes.io/default-container: ipvs-proxy
+    spec:
+      priorityClassName: "system-node-critical"
+      nodeSelector:
+        ipvs-proxy/enabled: "true"
+        kubernetes.io/os: "linux"
+      initContainers:
+        # Loads modules and writes sysctls, so that the daemon needs no right to.
+        - name: init
+          image: "ipvs-proxy:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - "--init-only"
+            - --config=/var/lib/kube-proxy/config.conf
+            - --hostname-override=$(NODE_NAME)
+          env:
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: spec.nodeName
+          resources:
+            requests:
+              cpu: 100m
+              memory: 128Mi
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - name: config
+              mountPath: /var/lib/kube-proxy
+              readOnly: true
+            - name: xtables-lock
+              mountPath: /run/xtables.lock
+            - name: modules
+              mountPath: /lib/modules
+              readOnly: true
+          securityContext:
+            privileged: true
+            readOnlyRootFilesystem: true
+      containers:
+        - name: ipvs-proxy
+          image: "ipvs-proxy:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - "run"
+            - --config=/var/lib/kube-proxy/config.conf
+            - --hostname-override=$(NODE_NAME)
+          env:
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: spec.nodeName
+          resources:
+            requests:
+              cpu: 100m
+              memory: 128Mi
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - name: config
+              mountPath: /var/lib/kube-proxy
+              readOnly: true
+            - name: xtables-lock
+              mountPath: /run/xtables.lock
+          securityContext:
+            runAsUser: 0
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+              add: [NET_ADMIN, NET_RAW]
+            seccompProfile:
+              type: RuntimeDefault
+          readinessProbe:
+            httpGet:
+              path: /readyz
+              port: 10256
+            periodSeconds: 5
+            timeoutSeconds: 3
+          livenessProbe:
+            httpGet:
+              path: /livez
+              port: 10256
+            periodSeconds: 20
+            timeoutSeconds: 5
+            failureThreshold: 6
+      serviceAccountName: ipvs-proxy
+      hostNetwork: true
+      # The cluster's DNS is itself a Service.
+      dnsPolicy: Default
+      enableServiceLinks: false
+      tolerations:
+        - operator: Exists
+      volumes:
+        - name: config
+          configMap:
+            name: kube-proxy
+        - name: xtables-lock
+          hostPath:
+            path: /run/xtables.lock
+            type: FileOrCreate
+        - name: modules
+          hostPath:
+            path: /lib/modules

@@ -1,0 +1,98 @@
+/**
+ * Checks deploy/Dockerfile with no container engine: runs its steps in debootstrap roots, then starts the daemon from
+ * the result in the lab. This host's Node and npm stand in for those of the base image.
+ */
+import { execFileSync } from "node:child_process";
+import { cpSync, mkdirSync, readFileSync, realpathSync, rmSync, symlinkSync } from "node:fs";
+import { basename, dirname, join } from "node:path";
+import t from "tap";
+import { packetChecks } from "../test/e2e/support/packets.js";
+import { enterLab } from "./lab/lab.js";
+import { CACHE, tool } from "./lab/tools.js";
+import { IPV4 } from "./lab/topology.js";
+import { ROOT } from "./root.js";
+
+const WORK = join(CACHE, "image");
+const IMAGE = join(WORK, "final");
+const PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+const steps = readFileSync(join(ROOT, "deploy/Dockerfile"), "utf8")
+  .replaceAll("\\\n", "")
+  .split("\n")
+  .filter((line) => /^[A-Z]/.test(line))
+  .map((line) => ({ verb: line.split(" ", 1)[0], rest: line.slice(line.indexOf(" ") + 1) }));
+
+function run(command: string, args: string[], env = process.env): void {
+  execFileSync(command, args, { stdio: ["ignore", process.stderr.fd, "inherit"], env });
+}
+
+function makeBase(suite: string, base: string): void {
+  run(tool("debootstrap"), ["--variant=minbase", suite, base]);
+  const npm = realpathSync(execFileSync("sh", ["-c", "command -v npm"], { encoding: "utf8" }).trim());
+  cpSync(process.execPath, join(base, "usr/local/bin/node"));
+  cpSync(dirname(dirname(npm)), join(base, "usr/local/lib/npm"), { recursive: true, dereference: true });
+  symlinkSync("../lib/npm/bin/npm-cli.js", join(base, "usr/local/bin/npm"));
+  // A container engine would supply these, so that packages come from wherever the host's do.
+  for (const file of ["/etc/hosts", "/etc/resolv.conf", process.env.NODE_EXTRA_CA_CERTS]) {
+    if (file) cpSync(file, join(base, file), { dereference: true });
+  }
+}
+
+function build(): void {
+  rmSync(WORK, { recursive: true, force: true });
+  mkdirSync(WORK, { recursive: true });
+  const registry = execFileSync("npm", ["config", "get", "registry"], { encoding: "utf8" }).trim();
+  const env = { ...process.env, PATH, npm_config_registry: registry, DEBIAN_FRONTEND: "noninteractive" };
+  const suites = new Set<string>();
+  let root = "";
+  let workdir = "/";
+  for (const { verb, rest } of steps) {
+    console.error(`\n${verb} ${rest}`);
+    if (verb === "FROM") {
+      const [, suite, stage = "final"] = /^node:\d+-(\w+)-slim(?: AS (\w+))?$/.exec(rest) ?? [];
+      if (!suite) throw new Error(`no stand-in for the base image ${rest}`);
+      if (!suites.has(suite)) makeBase(suite, join(WORK, suite));
+      suites.add(suite);
+      [root, workdir] = [join(WORK, stage), "/"];
+      run("cp", ["-a", join(WORK, suite), root]);
+    } else if (verb === "WORKDIR") {
+      mkdirSync(join(root, (workdir = rest)), { recursive: true });
+    } else if (verb === "COPY") {
+      const stage = /^--from=(\w+)/.exec(rest)?.[1];
+      const sources = rest.split(" ").slice(stage ? 1 : 0);
+      const target = sources.pop() ?? "";
+      for (const source of sources) {
+        const to = join(
+          root,
+          target.startsWith("/") ? "" : workdir,
+          target,
+          target.endsWith("/") ? basename(source) : "",
+        );
+        run("cp", ["-a", join(stage ? join(WORK, stage) : ROOT, source), to]);
+      }
+    } else if (verb === "RUN") {
+      const isolated = ["--pid", "--fork", "--mount-proc", `--root=${root}`, `--wd=${workdir}`];
+      run("unshare", [...isolated, "/bin/sh", "-c", rest], env);
+    } else if (verb !== "ENTRYPOINT") {
+      throw new Error(`${verb} is not simulated`);
+    }
+  }
+}
+
+if (!process.env.LAB_DIR) build();
+const lab = await enterLab();
+
+t.test("the image carries packets", async (t) => {
+  const entrypoint = (JSON.parse(steps.find(({ verb }) => verb === "ENTRYPOINT")?.rest ?? "") as string[]).join(" ");
+  const inImage = `env PATH=${PATH} chroot ${IMAGE}`;
+  for (const directory of ["/proc", "/sys", "/dev", "/run", lab.dir]) {
+    mkdirSync(join(IMAGE, directory), { recursive: true });
+  }
+  await lab.node.sh(`for place in /proc /sys /dev /run ${lab.dir}; do mount --bind $place ${IMAGE}$place; done`);
+  for (const backend of ["legacy", "nft"]) {
+    t.match(await lab.node.sh(`${inImage} sh -c 'command -v ip6tables-${backend}-restore'`), backend);
+  }
+  await lab.startProxy("", `${inImage} ${entrypoint}`);
+  const service = await lab.service([IPV4.local1, IPV4.remote1], { spec: { type: "NodePort" } });
+  await packetChecks(lab).reaches(t, service.nodePort("outside"), [IPV4.local1, IPV4.remote1]);
+});
