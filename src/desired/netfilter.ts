@@ -41,6 +41,32 @@ export interface Findings {
   readonly translations: RealId[];
 }
 
+// prettier-ignore
+const OPTIONS = [
+  "-s", "-d", "-i", "-p", "--dport", "--match-set", "--src-type", "--dst-type", "--ctstate", "--mark",
+  "--physdev-is-in", "--ipvs", "--vaddr", "--vport", "--vproto",
+] as const;
+
+interface Condition {
+  readonly option: (typeof OPTIONS)[number];
+  readonly value: string;
+  /** Which of the packet's fields a set is asked about. */
+  readonly fields: string;
+  readonly negated: boolean;
+}
+
+interface ParsedRule {
+  readonly rule: Rule;
+  readonly conditions: readonly Condition[];
+  readonly set: string | undefined;
+  readonly target: string;
+  readonly argument: string;
+  /** It takes only some of the packets that meet its conditions. */
+  readonly byChance: boolean;
+}
+
+const parsedChains = new WeakMap<readonly Rule[], readonly ParsedRule[]>();
+
 /** Runs one built-in chain, changing the packet's mark and adding to the findings. */
 export function traverse(
   netfilter: Netfilter,
@@ -50,13 +76,11 @@ export function traverse(
   findings: Findings,
 ): void {
   const run = (chain: string, caller: Cause | undefined): "return" | "end" => {
-    for (const rule of netfilter.chain(table, chain) ?? []) {
-      const [conditions = "", action = ""] = withoutComments(rule).split(/(?:^| )-j /);
-      if (!matches(conditions.split(" "), packet, netfilter)) continue;
-      const set = /(?<!! )--match-set (\S+)/.exec(conditions)?.[1];
-      const cause =
-        set === undefined && caller?.set !== undefined ? caller : { table, chain, rule: withoutComments(rule), set };
-      const [target = "", , argument = ""] = action.split(" ");
+    for (const { rule, conditions, set, target, argument, byChance } of parseChain(
+      netfilter.chain(table, chain) ?? [],
+    )) {
+      if (!conditions.every((condition) => holds(condition, packet, netfilter) !== condition.negated)) continue;
+      const cause = set === undefined && caller?.set !== undefined ? caller : { table, chain, rule, set };
       if (target === "RETURN") {
         if (KNOWN_SETS.get(set ?? "")?.role.startsWith("source")) findings.admittedBy = cause;
         return "return";
@@ -68,7 +92,7 @@ export function traverse(
         if (table === "nat" && packet.mark > before) findings.markedBy = cause;
       } else if (target === "DNAT") {
         findings.translations.push(parseHostPort(argument) ?? packet.destination);
-        if (!/--probability|--update/.test(conditions)) return "end";
+        if (!byChance) return "end";
       } else if (target === "MASQUERADE") {
         findings.masqueradedBy = set === undefined ? (findings.markedBy ?? cause) : cause;
         return "end";
@@ -82,21 +106,26 @@ export function traverse(
   run(hook, undefined);
 }
 
-function matches(words: readonly string[], packet: Packet, netfilter: Netfilter): boolean {
-  return words.every((option, index) => {
-    const holds = test(option, words[index + 1] ?? "", words[index + 2] ?? "", packet, netfilter);
-    return holds === undefined || holds !== (words[index - 1] === "!");
-  });
+function parseChain(rules: readonly Rule[]): readonly ParsedRule[] {
+  const parsed = parsedChains.get(rules) ?? rules.map((rule) => parseRule(withoutComments(rule)));
+  parsedChains.set(rules, parsed);
+  return parsed;
 }
 
-/** `undefined` for a word that is not a condition. */
-function test(
-  option: string,
-  value: string,
-  fields: string,
-  packet: Packet,
-  netfilter: Netfilter,
-): boolean | undefined {
+function parseRule(rule: Rule): ParsedRule {
+  const [matches = "", action = ""] = rule.split(/(?:^| )-j /);
+  const words = matches.split(" ");
+  const conditions = words.flatMap((word, index) => {
+    const option = OPTIONS.find((each) => each === word);
+    const [value = "", fields = ""] = words.slice(index + 1);
+    return option ? { option, value, fields, negated: words[index - 1] === "!" } : [];
+  });
+  const [target = "", , argument = ""] = action.split(" ");
+  const set = conditions.find(({ option, negated }) => option === "--match-set" && !negated)?.value;
+  return { rule, conditions, set, target, argument, byChance: /--probability|--update/.test(matches) };
+}
+
+function holds({ option, value, fields }: Condition, packet: Packet, netfilter: Netfilter): boolean {
   const { source, destination, device, balancedBy } = packet;
   switch (option) {
     case "-s":
@@ -129,8 +158,6 @@ function test(
       return Number(value) === balancedBy?.port;
     case "--vproto":
       return balancedBy !== undefined && Number(value) === PROTOCOL_NUMBERS[balancedBy.protocol];
-    default:
-      return undefined;
   }
 }
 

@@ -1,7 +1,7 @@
 // The ipsets: kube-proxy's seventeen per family, under its names, and a few of our own.
 import { FAMILIES, hostPrefixLength, familyOf, type Cidr, type Family } from "../model/address.js";
 import type { Member, SetSpec, SetType } from "../model/ipset.js";
-import type { VirtualId } from "../model/ipvs.js";
+import { PROTOCOLS, type VirtualId } from "../model/ipvs.js";
 
 /** Sets and chains that kube-proxy does not have start with this, and exist only while a Service needs them. */
 export const OWN_PREFIX = "IPVS-PROXY-";
@@ -85,6 +85,12 @@ const LOWER_CASE = { TCP: "tcp", UDP: "udp", SCTP: "sctp" } as const;
 /** `10.96.0.1,tcp:443` */
 export function portMember(id: VirtualId): Member {
   return `${id.address},${LOWER_CASE[id.protocol]}:${id.port}`;
+}
+
+export function parsePortMember(member: Member): VirtualId | undefined {
+  const [, address = "", name, port] = /^([^,]+),(\w+):(\d+)$/.exec(member) ?? [];
+  const protocol = PROTOCOLS.find((each) => LOWER_CASE[each] === name);
+  return protocol && { protocol, address, port: Number(port) };
 }
 
 /** The kernel lists a network of one host without its length, so that is how we must name it. */

@@ -21,8 +21,9 @@ export function desiredState(cluster: ClusterView, host: HostFacts, settings: Pr
 }
 
 export class DesiredState {
-  readonly bound = new Claims<Address>();
-  readonly captured = new Claims<Address>();
+  /** The addresses wanted on kube-ipvs0, and those wanted in the capture table. */
+  readonly bound = new Claims();
+  readonly captured = new Claims();
   /** The front ends that have rules of their own. */
   readonly withRules = new Map<VirtualKey, FrontEnd>();
   /** Goes up whenever the rules may have changed. */

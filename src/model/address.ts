@@ -10,6 +10,8 @@ export type Cidr = string;
 const CANONICAL_V4 = /^(?:(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)\.){3}(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)$/;
 const DOT = 46;
 const ZERO = 48;
+/** Room for two addresses, reused to spare `cidrContains` an allocation. */
+const compared = new Uint8Array(32);
 
 /** The family of a canonical address or CIDR. */
 export function familyOf(address: string): Family {
@@ -48,7 +50,7 @@ export function parseCidr(text: string): Cidr | undefined {
 export function networkOf(address: Address, length: number): Cidr {
   const bytes = new Uint8Array(16);
   const size = writeAddress(address, bytes, 0);
-  const masked = bytes.map((byte, index) => byte & (0xff00 >> Math.max(0, Math.min(8, length - 8 * index))));
+  const masked = bytes.map((byte, index) => byte & maskOfByte(length, index));
   return `${readAddress(size === 4 ? "IPv4" : "IPv6", masked, 0)}/${length}`;
 }
 
@@ -57,7 +59,14 @@ export function prefixLengthOf(cidr: Cidr): number {
 }
 
 export function cidrContains(cidr: Cidr, address: Address): boolean {
-  return familyOf(cidr) === familyOf(address) && networkOf(address, prefixLengthOf(cidr)) === cidr;
+  if (familyOf(cidr) !== familyOf(address)) return false;
+  const length = prefixLengthOf(cidr);
+  const size = writeAddress(address, compared, 0);
+  writeAddress(cidr.slice(0, cidr.indexOf("/")), compared, size);
+  for (let index = 0; index < size; index++) {
+    if (((compared[index] ?? 0) & maskOfByte(length, index)) !== compared[size + index]) return false;
+  }
+  return true;
 }
 
 export function isLoopback(address: Address): boolean {
@@ -114,6 +123,10 @@ export function parseHostPort(text: string): { address: Address; port: number } 
   const address = parseAddress(bracketed ?? plain ?? "");
   const port = Number(digits);
   return address === undefined || port > 65535 ? undefined : { address, port };
+}
+
+function maskOfByte(prefixLength: number, index: number): number {
+  return 0xff00 >> Math.max(0, Math.min(8, prefixLength - 8 * index));
 }
 
 function parseOctets(text: string): number[] | undefined {

@@ -12,9 +12,9 @@ export const STEPS = [
   "serve", // Virtual servers, and real servers that gain traffic.
   "retire", // Real servers that lose it.
   "exempt", // Masquerading ends only once the remote real servers have gone.
+  "withdraw", // Virtual servers, before a new address can bring a stale one to life.
   "expose", // Addresses.
   "detours",
-  "withdraw", // Virtual servers.
   "conceal", // Addresses.
   "forget", // Members.
   "prune", // Rules.
@@ -81,4 +81,8 @@ export function bySteps(operations: readonly Operation[]): Map<Step, Operation[]
   for (const operation of operations) steps.get(operation.step)?.push(operation);
   for (const [step, batch] of steps) if (batch.length === 0) steps.delete(step);
   return steps;
+}
+
+export function inOrder(operations: readonly Operation[]): Operation[] {
+  return ([] as Operation[]).concat(...bySteps(operations).values());
 }

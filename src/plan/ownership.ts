@@ -1,8 +1,9 @@
 // Which virtual servers are ours. The kernel is the only record: the sets and kube-ipvs0 name them.
 import type { NodeFacts } from "../desired/node.js";
-import { nodePortMember, portMember, SETS, type SetRole } from "../desired/sets.js";
-import { cidrContains, familyOf } from "../model/address.js";
-import type { VirtualId } from "../model/ipvs.js";
+import { nodePortMember, parsePortMember, portMember, SETS, type SetRole } from "../desired/sets.js";
+import { cidrContains, familyOf, isIpv6LinkLocal, isLoopback } from "../model/address.js";
+import type { Member } from "../model/ipset.js";
+import { virtualKey, type VirtualId, type VirtualKey } from "../model/ipvs.js";
 import type { ObservedState, ObservedVirtual } from "./observed.js";
 
 const FRONT_END_SETS: readonly SetRole[] = ["clusterIp", "loadBalancer", "externalIp", "externalIpLocal"];
@@ -33,4 +34,30 @@ export function ownership(observed: ObservedState, node: NodeFacts): (held: Obse
     // A bitmap names no address. One that has ceased to take node ports is known by where its traffic goes.
     return virtual.protocol === "SCTP" || node.nodePortAddresses.includes(address) || leadsToServices(held);
   };
+}
+
+/** The virtual servers that our sets name and `observed` lacks. */
+export function namedButUnseen(observed: ObservedState): VirtualId[] {
+  const unseen = new Map<VirtualKey, VirtualId>();
+  const consider = (id: VirtualId): void => {
+    const key = virtualKey(id);
+    if (!observed.virtuals.has(key)) unseen.set(key, id);
+  };
+  for (const family of observed.families) {
+    const membersOf = (role: SetRole): Iterable<Member> =>
+      observed.sets.get(SETS[family][role].name)?.members.entries() ?? [];
+    for (const role of [...FRONT_END_SETS, "nodePortSCTP"] as const) {
+      for (const member of membersOf(role)) {
+        const id = parsePortMember(member);
+        if (id) consider(id);
+      }
+    }
+    for (const { address } of observed.hostAddresses) {
+      if (familyOf(address) !== family || isLoopback(address) || isIpv6LinkLocal(address)) continue;
+      for (const protocol of ["TCP", "UDP"] as const) {
+        for (const port of membersOf(`nodePort${protocol}`)) consider({ protocol, address, port: Number(port) });
+      }
+    }
+  }
+  return [...unseen.values()];
 }

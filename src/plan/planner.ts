@@ -8,7 +8,7 @@ import { CAPTURE_TABLE, SERVICE_DEVICE } from "../model/network.js";
 import type { ServiceKey } from "../model/objects.js";
 import { attribute } from "./attribution.js";
 import { sameMarkRule, type ObservedState } from "./observed.js";
-import { bySteps, type Operation } from "./operation.js";
+import { inOrder, type Operation } from "./operation.js";
 import { ownership } from "./ownership.js";
 import { planRules } from "./rules.js";
 import { planFrontEnd, planWithdrawal, type Overdue } from "./servers.js";
@@ -20,7 +20,7 @@ const NEVER: Overdue = () => false;
 export function plan(desired: DesiredState, observed: ObservedState): Operation[] {
   const scope = new Scope();
   markEverything(desired, observed, scope);
-  return attribute([...bySteps(planScope(desired, observed, scope)).values()].flat(), desired);
+  return attribute(inOrder(planScope(desired, observed, scope)), desired);
 }
 
 /** The operations for what is in scope, in order within each step. The cost follows the scope, not the cluster. */

@@ -6,7 +6,7 @@ import { familyOf, type Family } from "../model/address.js";
 import { targetOf, withoutComments, type Rule, type TableName } from "../model/iptables.js";
 import { CAPTURE_TABLE, SERVICE_DEVICE } from "../model/network.js";
 import type { ObservedState } from "./observed.js";
-import { bySteps, type Operation } from "./operation.js";
+import { inOrder, type Operation } from "./operation.js";
 import { ownership } from "./ownership.js";
 import { ALL_TABLES, TableEditor } from "./rules.js";
 import { planWithdrawal } from "./servers.js";
@@ -21,8 +21,8 @@ const service = undefined;
 
 /** Removes all that is ours. What another program's rule refers to is emptied and left. */
 export function planCleanup(observed: ObservedState, node: NodeFacts): Teardown {
-  const teardown: Teardown = { operations: [], problems: [] };
-  const { operations, problems } = teardown;
+  const operations: Operation[] = [];
+  const problems: string[] = [];
   const isOurs = ownership(observed, node);
   for (const [key, held] of observed.virtuals) if (isOurs(held)) operations.push(planWithdrawal(key, held, service));
   if (observed.hasDevice) operations.push({ kind: "delete-device", step: "conceal", service, device: SERVICE_DEVICE });
@@ -61,13 +61,13 @@ export function planCleanup(observed: ObservedState, node: NodeFacts): Teardown 
   }
   for (const rule of observed.markRules)
     operations.push({ kind: "delete-mark-rule", step: "dismantle", service, rule });
-  return inOrder(teardown);
+  return { operations: inOrder(operations), problems };
 }
 
 /** Binds what we captured, restores the sets' sizes and removes our extras. No virtual server is touched. */
 export function planHandback(observed: ObservedState, node: NodeFacts): Teardown {
-  const teardown: Teardown = { operations: [], problems: [] };
-  const { operations, problems } = teardown;
+  const operations: Operation[] = [];
+  const problems: string[] = [];
   const stillCaptured = new Set<Family>();
   for (const address of observed.captured.entries()) {
     const reason = reasonNotToBind(node, address);
@@ -100,8 +100,8 @@ export function planHandback(observed: ObservedState, node: NodeFacts): Teardown
     if (!stillCaptured.has(rule.family))
       operations.push({ kind: "delete-mark-rule", step: "dismantle", service, rule });
   }
-  restoreSets(observed, stillCaptured, teardown);
-  return inOrder(teardown);
+  restoreSets(observed, stillCaptured, { operations, problems });
+  return { operations: inOrder(operations), problems };
 }
 
 function restoreSets(
@@ -163,8 +163,4 @@ function editors(observed: ObservedState): [Family, TableEditor][] {
       return table ? [[family, new TableEditor(family, name, table)]] : [];
     }),
   );
-}
-
-function inOrder({ operations, problems }: Teardown): Teardown {
-  return { operations: [...bySteps(operations).values()].flat(), problems };
 }

@@ -1,10 +1,10 @@
 // Whether an operation may go ahead, given what earlier steps achieved. What depends on a failed step is skipped.
+import type { Claims } from "../desired/claims.js";
 import { isServing } from "../desired/endpoints.js";
 import { KNOWN_SETS, OWN_PREFIX, portMember, type KnownSet } from "../desired/sets.js";
 import type { DesiredState } from "../desired/state.js";
 import type { Address, Family } from "../model/address.js";
 import type { Member } from "../model/ipset.js";
-import type { VirtualKey } from "../model/ipvs.js";
 import type { Guards } from "../plan/guards.js";
 import type { ObservedState } from "../plan/observed.js";
 import type { IpvsOperation, Operation } from "../plan/operation.js";
@@ -24,6 +24,8 @@ export interface Circumstances {
 /** Good for one step. */
 export class Preconditions {
   private unsettledSubjects: Set<string> | undefined;
+  /** Those with a virtual server that should have gone. */
+  private staleAddresses: Set<Address> | undefined;
 
   constructor(private readonly now: Circumstances) {}
 
@@ -46,9 +48,9 @@ export class Preconditions {
         return operation.step === "members" || !this.isUnsettled(subjectOf(set, operation.member));
       }
       case "bind-address":
-        return observed.hasDevice && this.mayExpose(desired.bound.ownersOf(operation.address));
+        return observed.hasDevice && this.mayExpose(operation.address, desired.bound);
       case "add-local-route":
-        return this.mayExpose(desired.captured.ownersOf(operation.address));
+        return this.mayExpose(operation.address, desired.captured);
       case "unbind-address":
       case "delete-local-route":
         return this.isDelivered(operation.address) && !this.isUnsettled(operation.address);
@@ -85,10 +87,14 @@ export class Preconditions {
   }
 
   /** An address makes every virtual server on it reachable. */
-  private mayExpose(keys: Iterable<VirtualKey>): boolean {
-    const { desired, observed, guards } = this.now;
+  private mayExpose(address: Address, claims: Claims): boolean {
+    const { desired, observed, guards, backlog } = this.now;
+    this.staleAddresses ??= new Set(
+      [...backlog.unsettled].filter(([key]) => !desired.frontEnd(key)).map(([, id]) => id.address),
+    );
+    if (this.staleAddresses.has(address)) return false;
     let served = false;
-    for (const key of keys) {
+    for (const key of claims.ownersOf(address)) {
       const frontEnd = desired.frontEnd(key);
       if (!frontEnd || !observed.virtuals.has(key)) continue;
       if (!guards.protect(frontEnd)) return false;

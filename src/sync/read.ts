@@ -7,6 +7,7 @@ import type { TableName } from "../model/iptables.js";
 import { virtualKey, type VirtualId } from "../model/ipvs.js";
 import { CAPTURE_TABLE, SERVICE_DEVICE } from "../model/network.js";
 import type { ObservedState } from "../plan/observed.js";
+import { namedButUnseen } from "../plan/ownership.js";
 import { Presence } from "../plan/presence.js";
 
 /** How many virtual servers are asked about at once, so that other work gets a turn in between. */
@@ -16,6 +17,8 @@ export const READ_BATCH = 250;
 export async function readNode(reader: KernelReader, observed: ObservedState): Promise<void> {
   const parts = await Promise.allSettled([readServers, readSets, readNetwork].map((read) => read(reader, observed)));
   for (const part of parts) if (part.status === "rejected") throw part.reason;
+  // A dump can miss a server. Were its members removed as stale, nothing would ever show it to be ours again.
+  for (const batch of batchesOf(namedButUnseen(observed), READ_BATCH)) await rereadVirtuals(reader, observed, batch);
 }
 
 /** Keeps the tables that could be read, then throws if any could not. */

@@ -5,10 +5,11 @@ import type { KernelError, KernelErrorCode } from "../kernel/errors.js";
 import type { Kernel } from "../kernel/kernel.js";
 import type { Family } from "../model/address.js";
 import { parseVirtualKey, virtualKey, type VirtualId, type VirtualKey } from "../model/ipvs.js";
+import { attribute } from "../plan/attribution.js";
 import { Guards } from "../plan/guards.js";
 import { ObservedState } from "../plan/observed.js";
-import type { Operation, RuleOperation } from "../plan/operation.js";
-import { planScope } from "../plan/planner.js";
+import { inOrder, type Operation, type RuleOperation } from "../plan/operation.js";
+import { markEverything, planScope } from "../plan/planner.js";
 import { tablesInUse } from "../plan/rules.js";
 import { departingReals } from "../plan/servers.js";
 import type { Clock } from "../support/clock.js";
@@ -84,15 +85,18 @@ export class Reconciler implements Circumstances {
   }
 
   /** Returns what the kernel acknowledged, including rules that landed since the last pass. */
-  async pass(): Promise<Operation[]> {
+  async pass(isFirst: boolean): Promise<Operation[]> {
     const { scope, desired, observed, backlog } = this;
+    if (isFirst) markEverything(desired, observed, scope);
     this.scope = new Scope();
     const inspected = this.takeInspections(scope);
     backlog.beginPass(scope);
     await this.reread(scope, inspected);
     this.keepPlannableRules(scope);
 
-    const operations = planScope(desired, observed, scope, this.drains.overdue);
+    const planned = planScope(desired, observed, scope, this.drains.overdue);
+    // Later removals are known by the change that caused them.
+    const operations = isFirst ? attribute(inOrder(planned), desired) : planned;
     for (const family of scope.rules) {
       // A lane that has only detours to write, or rules to drop, holds up nothing that all Services need.
       const steps = operations.filter((each) => "chain" in each && each.family === family).map(({ step }) => step);

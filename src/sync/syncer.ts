@@ -4,7 +4,6 @@ import { DesiredState } from "../desired/state.js";
 import type { Kernel } from "../kernel/kernel.js";
 import type { ClusterView, ServiceKey } from "../model/objects.js";
 import type { ProxySettings } from "../model/settings.js";
-import { markEverything } from "../plan/planner.js";
 import { sleep, type Cancel, type Clock } from "../support/clock.js";
 import { retryDelay } from "./backlog.js";
 import { DriftChecks } from "./drift.js";
@@ -181,8 +180,11 @@ export class Syncer {
 
   private async run(): Promise<void> {
     // Each breath lets the events that have already arrived join the pass.
-    for (await this.clock.breathe(); this.passWanted && !this.stopped; await this.clock.breathe())
+    await this.clock.breathe();
+    while (this.passWanted && !this.stopped) {
       await this.pass(false);
+      await this.clock.breathe();
+    }
     this.loop = undefined;
   }
 
@@ -197,10 +199,9 @@ export class Syncer {
 
     if (this.drift.adopt()) this.factsAreStale = true;
     await this.recompute();
-    if (isFirst) markEverything(this.desired, reconciler.observed, reconciler.scope);
     // A change that came during the recomputation still needs its own pass.
     this.passWanted = this.dirty.size > 0 || this.factsAreStale;
-    const applied = await reconciler.pass();
+    const applied = await reconciler.pass(isFirst);
 
     const { backlog, guards, observed } = reconciler;
     const behind = backlog.servicesBehind();

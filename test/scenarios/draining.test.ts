@@ -1,0 +1,148 @@
+import t from "tap";
+import { realKey, type Protocol } from "../../src/model/ipvs.js";
+import { LOCAL_1, NODE_IP, POD, REMOTE_1, REMOTE_2, service, slice, terminating, unready } from "../support/objects.js";
+import { TestNode, type TestNodeOptions } from "../support/test-node.js";
+
+const VIP = "10.96.0.20";
+const [OLD, NEW] = [`${REMOTE_1}:8080`, `${REMOTE_2}:8080`];
+const WEB = `TCP ${VIP}:80`;
+
+/** A Service whose one endpoint has a connection open. */
+async function busy(protocol: Protocol, options?: TestNodeOptions): Promise<TestNode> {
+  const node = await TestNode.with(
+    [service("web", VIP, { protocol }), slice("web", [REMOTE_1], { protocol })],
+    options,
+  );
+  node.kernel.ipvs.setConnections(`${protocol} ${VIP}:80`, OLD, 0, 1);
+  return node;
+}
+
+function addFlow(node: TestNode, address: string, port: number, backend?: string): void {
+  const translation = backend && { replySource: { address: backend, port: 8080 } };
+  node.kernel.conntrack.addFlow({
+    protocol: "UDP",
+    source: { address: POD, port: 4000 },
+    destination: { address, port },
+    ...translation,
+  });
+}
+
+const flows = (node: TestNode) =>
+  node.kernel.conntrack.flows().map((flow) => `${realKey(flow.destination)} ${flow.replySource.address}`);
+
+await t.test("a TCP endpoint drains for as long as it has connections", async (t) => {
+  const node = await busy("TCP");
+  await node.apply(slice("web", [REMOTE_2]));
+  await node.advance(3_600_000);
+  t.strictSame(node.weights(WEB), { [OLD]: 0, [NEW]: 1 });
+  t.equal(node.syncer.status().drainingServers, 1);
+  t.strictSame(await node.plan(), []);
+  node.kernel.ipvs.setConnections(WEB, OLD, 0);
+  await node.advance(5000);
+  t.strictSame(node.weights(WEB), { [NEW]: 1 });
+  t.equal(node.syncer.status().drainingServers, 0);
+  t.strictSame(node.drift, []);
+});
+
+await t.test("a connection that arrives just before weight 0 takes effect is not cut", async (t) => {
+  const node = await TestNode.with([service("web", VIP), slice("web", [REMOTE_1])]);
+  node.kernel.requests.fault = ({ name }) =>
+    void (name === "update-real" && node.kernel.ipvs.setConnections(WEB, OLD, 1));
+  await node.apply(slice("web", [REMOTE_2]));
+  t.strictSame(node.weights(WEB), { [OLD]: 0, [NEW]: 1 });
+});
+
+await t.test("an endpoint that returns while draining keeps its connections", async (t) => {
+  const node = await busy("TCP");
+  await node.apply(slice("web", [REMOTE_2]));
+  await node.apply(slice("web", [REMOTE_1]));
+  t.match(node.kernel.ipvs.reals(WEB), [{ address: REMOTE_1, weight: 1, inactiveConnections: 1 }]);
+});
+
+await t.test("the drain timeout counts from leaving the slices, and a restart starts it again", async (t) => {
+  const node = await busy("TCP", { settings: { drainTimeoutMs: 12_000 } });
+  await node.apply(slice("web", [terminating(REMOTE_1), REMOTE_2]));
+  await node.advance(60_000);
+  await node.apply(slice("web", [REMOTE_2]));
+  await node.advance(11_000);
+  await node.restart();
+  await node.advance(11_999);
+  t.strictSame(node.weights(WEB), { [OLD]: 0, [NEW]: 1 });
+  await node.advance(1);
+  t.strictSame(node.weights(WEB), { [NEW]: 1 });
+});
+
+for (const protocol of ["UDP", "SCTP"] as const) {
+  await t.test(`a ${protocol} flow stays while its endpoint serves, and moves as soon as it does not`, async (t) => {
+    const node = await busy(protocol);
+    await node.apply(slice("web", [terminating(REMOTE_1), REMOTE_2], { protocol }));
+    t.strictSame(node.weights(`${protocol} ${VIP}:80`), { [OLD]: 0, [NEW]: 1 });
+    await node.apply(slice("web", [unready(REMOTE_1), REMOTE_2], { protocol }));
+    t.strictSame(node.weights(`${protocol} ${VIP}:80`), { [NEW]: 1 });
+  });
+}
+
+await t.test("only the flows of an endpoint that stopped serving are cleared", async (t) => {
+  const udp = { protocol: "UDP" } as const;
+  const node = await TestNode.with([
+    service("web", VIP, { ...udp, nodePort: 30080 }),
+    slice("web", [LOCAL_1, REMOTE_1, REMOTE_2], udp),
+  ]);
+  for (const backend of [LOCAL_1, REMOTE_1, REMOTE_2]) addFlow(node, VIP, 80, backend);
+  addFlow(node, NODE_IP, 30080, REMOTE_2);
+  addFlow(node, "198.51.100.53", 30080);
+  await node.apply(slice("web", [LOCAL_1, terminating(REMOTE_1)], udp));
+  t.strictSame(flows(node), [`${VIP}:80 ${LOCAL_1}`, `${VIP}:80 ${REMOTE_1}`, "198.51.100.53:30080 198.51.100.53"]);
+  await node.delete("shop/web");
+  t.strictSame(flows(node), ["198.51.100.53:30080 198.51.100.53"]);
+});
+
+await t.test(
+  "a flow older than its Service is cleared, whichever object comes first and despite a failure",
+  async (t) => {
+    const objects = [service("web", VIP, { protocol: "UDP" }), slice("web", [REMOTE_1], { protocol: "UDP" })];
+    for (const order of [objects, objects.toReversed()]) {
+      const node = await TestNode.with([]);
+      addFlow(node, VIP, 80);
+      node.fail("listFlows", { fail: "interrupted" }, 1);
+      for (const object of order) await node.apply(object);
+      await node.advance(100);
+      t.strictSame(flows(node), []);
+    }
+  },
+);
+
+await t.test(
+  "a flow to an in-cluster client's remote endpoint is cleared, though that was never a real server",
+  async (t) => {
+    const udp = { protocol: "UDP" } as const;
+    const objects = [
+      service("web", VIP, { ...udp, balancer: "203.0.113.10", externalPolicy: "Local" }),
+      slice("web", [LOCAL_1, REMOTE_1, REMOTE_2], udp),
+    ];
+    const node = await TestNode.with(objects, { settings: { semantics: "strict" } });
+    addFlow(node, "203.0.113.10", 80, REMOTE_1);
+    const resume = node.stall(({ facility }) => facility === "iptables");
+    await node.apply(slice("web", [LOCAL_1, REMOTE_2], udp));
+    t.equal(flows(node).length, 1, "not while the rules would send it back");
+    await resume();
+    t.strictSame(flows(node), []);
+  },
+);
+
+await t.test("a clean-up among 100,000 other flows spares them and holds up no change", async (t) => {
+  const udp = { protocol: "UDP" } as const;
+  const node = await TestNode.with([
+    service("dns", "10.96.0.10", udp),
+    slice("dns", [REMOTE_1], udp),
+    service("web", VIP),
+  ]);
+  for (let n = 0; n < 100_000; n++) addFlow(node, "10.96.0.10", 1000 + (n % 60_000));
+  addFlow(node, "10.96.0.10", 80, REMOTE_1);
+  const resume = node.stall(({ facility }) => facility === "conntrack");
+  await node.apply(slice("dns", [REMOTE_2], udp));
+  await node.apply(slice("web", [REMOTE_2]));
+  t.strictSame(node.weights(WEB), { [NEW]: 1 });
+  await resume();
+  t.equal(flows(node).length, 100_000);
+});

@@ -1,0 +1,197 @@
+import t from "tap";
+import type { FakeRequest } from "../../src/kernel/fake-requests.js";
+import { damageWrites, foreignState, foreignWrites } from "../simulation/outsiders.js";
+import { DAMAGE } from "../simulation/history.js";
+import { dump } from "../support/fake-traffic.js";
+import { LOCAL_1, NODE_IP, OUTSIDE, POD, REMOTE_1, REMOTE_2, service, slice } from "../support/objects.js";
+import { SYNC_PERIOD_MS, TestNode } from "../support/test-node.js";
+
+const [WEB, CART, NODE_PORT] = ["TCP 10.96.0.20:80", "TCP 10.96.0.21:80", `TCP ${NODE_IP}:30080`];
+const web = [service("web", "10.96.0.20", { nodePort: 30080 }), slice("web", [REMOTE_1])];
+const cart = [service("cart", "10.96.0.21"), slice("cart", [REMOTE_2])];
+const guarded = [
+  service("db", "10.96.0.22", { balancer: "203.0.113.10", sourceRanges: ["198.51.100.0/24"] }),
+  slice("db", [LOCAL_1]),
+];
+const virtual = (address: string, port: number) =>
+  ({ protocol: "TCP", address, port, scheduler: "rr", flags: 0, persistenceSeconds: 0 }) as const;
+const concerns = (text: string) => (request: FakeRequest) =>
+  request.write !== undefined && "virtual" in request.write && request.write.virtual.address === text;
+
+await t.test("a failing Service backs off, and holds up no other", async (t) => {
+  const node = await TestNode.with([]);
+  node.fail(concerns("10.96.0.20"), { fail: "invalid" });
+  await node.apply(...web, ...cart);
+  t.strictSame(node.connect(POD, CART), [`${REMOTE_2}:8080`]);
+  await node.advance(300_000);
+  t.ok(node.failures.length > 10 && node.failures.length < 30, `${node.failures.length} attempts in five minutes`);
+  t.match(node.failures[0], /^shop\/web: add-virtual TCP 10.96.0.20:80/);
+  t.has(
+    node.syncer.status(),
+    { failingObjects: 1, waitingSince: undefined },
+    "one bad Service does not make the node unhealthy",
+  );
+  node.heal();
+  await node.advance(60_000);
+  t.strictSame(await node.plan(), []);
+  t.equal(node.syncer.status().failingObjects, 0);
+});
+
+await t.test("a kernel that does not answer makes the sync overdue, until it does", async (t) => {
+  const node = await TestNode.with(web);
+  const changedAt = node.clock.now();
+  node.fail(({ facility }) => facility === "ipvs", { fail: "timeout" });
+  await node.apply(slice("web", [REMOTE_2]));
+  await node.advance(120_000);
+  t.equal(node.syncer.status().waitingSince, changedAt);
+  t.strictSame(node.connect(POD, WEB), [`${REMOTE_1}:8080`]);
+  node.heal();
+  await node.advance(60_000);
+  t.equal(node.syncer.status().waitingSince, undefined);
+  t.strictSame(node.connect(POD, WEB), [`${REMOTE_2}:8080`]);
+});
+
+await t.test("while iptables hangs, only a Service that needs a new rule waits", async (t) => {
+  const node = await TestNode.with(web);
+  const resume = node.stall(({ facility }) => facility === "iptables");
+  await node.apply(...guarded);
+  await node.apply(...cart, slice("web", [REMOTE_2]));
+  t.strictSame([node.connect(POD, WEB), node.connect(POD, CART)], [[`${REMOTE_2}:8080`], [`${REMOTE_2}:8080`]]);
+  t.equal(node.kernel.ipvs.virtual("TCP 203.0.113.10:80"), undefined);
+  t.type(node.syncer.status().waitingSince, "number");
+  await resume();
+  t.equal(node.connect(OUTSIDE, "TCP 203.0.113.10:80").length, 1);
+  t.equal(node.syncer.status().waitingSince, undefined);
+});
+
+await t.test("a node is not ready until its rules are in", async (t) => {
+  const node = new TestNode();
+  node.put(...web);
+  node.fail("set-chain", { fail: "busy" });
+  await node.restart();
+  await node.advance(10_000);
+  t.has(node.syncer.status(), { ready: false, lastSyncedAt: undefined });
+  t.strictSame(node.kernel.ipvs.virtuals(), []);
+  node.heal();
+  await node.advance(20_000);
+  t.ok(node.syncer.status().ready);
+});
+
+await t.test("a restore that lands but reports failure doubles no jump", async (t) => {
+  const node = new TestNode();
+  node.fail("insert-rule", { fail: "timeout", landed: true }, 1);
+  await node.restart();
+  await node.advance(1000);
+  t.strictSame(await dump(node.kernel), await dump((await TestNode.with([])).kernel));
+});
+
+for (const read of [
+  "listAddresses",
+  "listVirtuals",
+  "listReals",
+  "listSets",
+  "listMembers",
+  "readTable",
+  "listGateways",
+]) {
+  await t.test(`nothing is written on the strength of a failed ${read}`, async (t) => {
+    const node = await TestNode.with(web);
+    node.kernel.requests.resetCounts();
+    node.fail(read, { fail: "interrupted" });
+    await node.advance(2 * SYNC_PERIOD_MS);
+    await node.restart();
+    await node.advance(SYNC_PERIOD_MS);
+    t.match(node.failures[0], read);
+    node.heal();
+    await node.advance(2 * SYNC_PERIOD_MS);
+    t.equal(node.kernel.requests.total().writes, 0);
+    t.has(node.syncer.status(), { ready: true, waitingSince: undefined });
+  });
+}
+
+await t.test("a server that the first dump misses is still removed with its Service", async (t) => {
+  const node = await TestNode.with(web);
+  node.store.deleteService("shop/web");
+  const listVirtuals = node.kernel.ipvs.listVirtuals;
+  node.kernel.ipvs.listVirtuals = async () => [];
+  await node.restart();
+  node.kernel.ipvs.listVirtuals = listVirtuals;
+  t.strictSame(node.kernel.ipvs.virtuals(), []);
+});
+
+await t.test("every kind of damage is repaired within one period, and counted", async (t) => {
+  const node = await TestNode.with([...web, ...guarded], { settings: { semantics: "strict" } });
+  const sorted = async () => (await dump(node.kernel)).flatMap((line) => line.split(/[:;] /)).sort();
+  const before = await sorted();
+  for (const what of DAMAGE) {
+    node.drift.length = 0;
+    node.kernel.applyNow(damageWrites(node.kernel, what, 0));
+    await node.advance(SYNC_PERIOD_MS);
+    t.strictSame(await sorted(), before, what);
+    t.not(node.drift.length, 0);
+  }
+});
+
+await t.test("node ports follow addresses that come and go, across a restart too", async (t) => {
+  const node = await TestNode.with(web);
+  const spare = { device: "eth1", address: "172.20.0.11", prefixLength: 24 };
+  for (const notice of [() => node.advance(SYNC_PERIOD_MS), () => node.restart()]) {
+    node.kernel.links.addAddress(spare);
+    await notice();
+    t.equal(node.connect(OUTSIDE, "TCP 172.20.0.11:30080").length, 1);
+    node.kernel.links.removeAddress(spare.device, spare.address);
+    await notice();
+    t.equal(node.kernel.ipvs.virtual("TCP 172.20.0.11:30080"), undefined);
+  }
+  t.equal(node.connect(OUTSIDE, NODE_PORT).length, 1);
+});
+
+await t.test("foreign entries are left alone, but a leftover on our device goes", async (t) => {
+  const node = await TestNode.with(
+    [...web, service("edge", "10.96.0.30", { externalIps: [NODE_IP, "198.51.100.5"] })],
+    {
+      settings: { excludeCidrs: ["198.51.100.0/25"] },
+    },
+  );
+  for (const pick of [0, 1, 2, 3]) node.kernel.applyNow(foreignWrites(node.kernel, pick));
+  const [excluded, leftover] = [virtual("198.51.100.5", 443), virtual("10.96.0.20", 443)];
+  node.kernel.applyNow([excluded, leftover].map((each) => ({ kind: "add-virtual", virtual: each })));
+  const before = foreignState(node.kernel);
+  await node.advance(SYNC_PERIOD_MS);
+  await node.restart();
+  await node.delete("shop/edge");
+  t.equal(foreignState(node.kernel), before);
+  t.ok(node.kernel.ipvs.virtual(excluded));
+  t.notOk(node.kernel.ipvs.virtual(leftover));
+  t.notOk(node.kernel.ipvs.virtual("TCP 198.51.100.5:80"), "what we made in an excluded range is still ours");
+});
+
+await t.test("a flushed set does not make a node port look foreign", async (t) => {
+  const node = await TestNode.with(web);
+  node.kernel.applyNow([{ kind: "delete-member", set: "KUBE-NODE-PORT-TCP", member: "30080" }]);
+  node.fail("delete-virtual", { fail: "failed" });
+  await node.delete("shop/web");
+  await node.advance(SYNC_PERIOD_MS);
+  node.heal();
+  await node.advance(2 * SYNC_PERIOD_MS);
+  t.strictSame(node.kernel.ipvs.virtuals(), []);
+});
+
+await t.test("a set of ours with the wrong type is replaced", async (t) => {
+  const node = new TestNode();
+  node.kernel.ipset.putSet({ name: "KUBE-CLUSTER-IP", type: "hash:net", family: "IPv4", maxElements: 65536 }, [
+    "10.0.0.0/8",
+  ]);
+  node.put(...web);
+  await node.restart();
+  t.strictSame(await dump(node.kernel), await dump((await TestNode.with(web)).kernel));
+});
+
+await t.test("what the iptables mode left behind is found without another process", async (t) => {
+  const node = new TestNode();
+  node.kernel.applyNow([
+    { kind: "set-chain", family: "IPv4", table: "nat", chain: "KUBE-SVC-NPX46M4PTMTKRN6Y", rules: [] },
+  ]);
+  await node.restart();
+  t.strictSame(node.syncer.iptablesModeLeftovers(), [{ family: "IPv4", chains: ["KUBE-SVC-NPX46M4PTMTKRN6Y"] }]);
+});

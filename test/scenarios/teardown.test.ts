@@ -1,0 +1,69 @@
+import t from "tap";
+import { FakeKernel } from "../../src/kernel/fake.js";
+import { cleanup, handback } from "../../src/sync/teardown.js";
+import { foreignWrites } from "../simulation/outsiders.js";
+import { dump } from "../support/fake-traffic.js";
+import { HOST_ADDRESSES, LOCAL_1, OUTSIDE, POD, REMOTE_1, service, SETTINGS, slice } from "../support/objects.js";
+import { TestNode } from "../support/test-node.js";
+
+const strict = { settings: { semantics: "strict" } } as const;
+const objects = [
+  service("web", "10.96.0.20", {
+    clusterIps: ["10.96.0.20", "fd00:96::20"],
+    externalIps: ["2001:db8:2::1"],
+    balancer: "203.0.113.10",
+    nodePort: 30080,
+    externalPolicy: "Local",
+    sourceRanges: ["198.51.100.0/24", "10.244.0.0/16"],
+  }),
+  slice("web", [LOCAL_1, REMOTE_1]),
+  slice("web", ["fd00:244:1::5", "fd00:244:2::5"], { name: "v6" }),
+];
+
+await t.test("cleanup removes all that is ours and nothing else, twice in a row", async (t) => {
+  const { kernel } = await TestNode.with(objects, strict);
+  const untouched = new FakeKernel({ addresses: HOST_ADDRESSES });
+  for (const each of [kernel, untouched]) for (const pick of [0, 1, 2, 3]) each.applyNow(foreignWrites(each, pick));
+  t.strictSame((await cleanup(kernel, SETTINGS)).problems, []);
+  t.strictSame(await dump(kernel), await dump(untouched));
+  t.strictSame(await cleanup(kernel, SETTINGS), { operations: [], problems: [] });
+});
+
+await t.test("cleanup can be run again after failing at any write", async (t) => {
+  const writes = (await cleanup((await TestNode.with(objects, strict)).kernel, SETTINGS)).operations.length;
+  for (let failing = 0; failing < writes; failing += 3) {
+    const node = await TestNode.with(objects, strict);
+    let seen = 0;
+    node.fail(({ access }) => access === "write" && seen++ === failing, { fail: "failed" });
+    await t.rejects(cleanup(node.kernel, SETTINGS));
+    await cleanup(node.kernel, SETTINGS);
+    t.strictSame(await dump(node.kernel), []);
+  }
+});
+
+await t.test("cleanup leaves what another program's rule refers to, and says so", async (t) => {
+  const { kernel } = await TestNode.with(objects);
+  const rules = ["-m set --match-set KUBE-CLUSTER-IP dst,dst -j KUBE-MARK-MASQ"];
+  kernel.applyNow([{ kind: "set-chain", family: "IPv4", table: "nat", chain: "CNI-HOSTPORT", rules }]);
+  t.match((await cleanup(kernel, SETTINGS)).problems, [/KUBE-MARK-MASQ stays/, /KUBE-CLUSTER-IP stays/]);
+  t.match(await dump(kernel), [/CNI-HOSTPORT/, /KUBE-MARK-MASQ: -j MARK/, /set KUBE-CLUSTER-IP/]);
+  t.equal((await dump(kernel)).length, 3);
+});
+
+await t.test("handback from strict semantics gives the compatible form, and never stops traffic", async (t) => {
+  const node = await TestNode.with(objects, strict);
+  let stopped = false;
+  node.kernel.requests.afterWrite = () =>
+    (stopped ||= [OUTSIDE, POD].some((source) => node.connect(source, "TCP 203.0.113.10:80").length === 0));
+  t.strictSame((await handback(node.kernel, SETTINGS)).problems, []);
+  t.notOk(stopped);
+  t.strictSame(await dump(node.kernel), await dump((await TestNode.with(objects)).kernel));
+  t.strictSame((await handback(node.kernel, SETTINGS)).operations, []);
+});
+
+await t.test("handback does not bind the default gateway, and says why the node is not ready", async (t) => {
+  const node = await TestNode.with(objects, { kernel: { gateways: ["203.0.113.10"] } });
+  t.match((await handback(node.kernel, SETTINGS)).problems, [/203.0.113.10 is the default gateway/]);
+  t.notOk(node.bound().includes("203.0.113.10"));
+  t.equal(node.connect(OUTSIDE, "TCP 203.0.113.10:80").length, 1);
+});

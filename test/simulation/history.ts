@@ -1,0 +1,152 @@
+// Random histories over a world small enough for Services to collide: shared addresses, ports and pod IPs.
+import fc from "fast-check";
+import type { KernelErrorCode } from "../../src/kernel/errors.js";
+import type { EndpointSlice, Service } from "../../src/model/objects.js";
+import { endpoint, service, slice, terminating, unready } from "../support/objects.js";
+
+export const SLOTS = 3;
+export const SPARE_NODE_ADDRESS = "172.20.0.11";
+export const ADMITTED_RANGE = "198.51.100.0/25";
+const PODS = ["10.244.1.5", "10.244.1.6", "10.244.2.5", "10.244.2.6"];
+const EXTERNAL = ["203.0.113.10", "203.0.113.20"];
+
+const policy = fc.constantFrom("Cluster" as const, "Local" as const);
+const sometimes = <T>(value: fc.Arbitrary<T>) => fc.option(value, { freq: 2, nil: undefined });
+const slot = fc.nat(SLOTS - 1);
+
+const spec = fc.record({
+  protocol: fc.constantFrom("TCP" as const, "TCP" as const, "UDP" as const, "SCTP" as const),
+  port: fc.constantFrom(80, 81),
+  nodePort: fc.boolean(),
+  balancer: sometimes(fc.constantFrom(...EXTERNAL)),
+  externalIp: sometimes(fc.constantFrom(...EXTERNAL)),
+  ranges: fc.constantFrom([], [ADMITTED_RANGE], [ADMITTED_RANGE, "10.244.1.99/32"], ["0.0.0.0/0"]),
+  externalPolicy: policy,
+  internalPolicy: fc.constantFrom("Cluster" as const, "Cluster" as const, "Local" as const),
+  affinitySeconds: fc.constantFrom(0, 600),
+  scheduler: fc.constantFrom(undefined, "mh", "lc"),
+  dualStack: fc.constantFrom(false, false, true),
+});
+const pods = fc.tuple(...PODS.map(() => fc.constantFrom("absent", "ready", "ready", "terminating", "unready")));
+const code = fc.constantFrom<KernelErrorCode>("failed", "timeout", "interrupted", "invalid", "busy");
+
+export type Spec = typeof spec extends fc.Arbitrary<infer T> ? T : never;
+export const DAMAGE = [
+  "virtual",
+  "real",
+  "weight",
+  "stray-real",
+  "member",
+  "set",
+  "address",
+  "device",
+  "chain",
+  "jumps",
+  "routing",
+  "everything",
+] as const;
+
+const change = fc.oneof(
+  { weight: 3, arbitrary: fc.record({ do: fc.constant("put" as const), slot, spec, pods, sliceFirst: fc.boolean() }) },
+  { weight: 3, arbitrary: fc.record({ do: fc.constant("endpoints" as const), slot, pods }) },
+  { weight: 1, arbitrary: fc.record({ do: fc.constant("delete" as const), slot }) },
+);
+
+const step = fc.oneof(
+  { weight: 10, arbitrary: change },
+  {
+    weight: 1,
+    arbitrary: fc.record({ do: fc.constant("relist" as const), missed: fc.array(change, { maxLength: 3 }) }),
+  },
+  {
+    weight: 3,
+    arbitrary: fc.record({ do: fc.constant("wait" as const), ms: fc.constantFrom(100, 1000, 6000, 31_000) }),
+  },
+  {
+    weight: 3,
+    arbitrary: fc.record({
+      do: fc.constant("fail" as const),
+      after: fc.nat(20),
+      times: fc.integer({ min: 1, max: 4 }),
+      code,
+      landed: fc.boolean(),
+    }),
+  },
+  {
+    weight: 1,
+    arbitrary: fc.record({
+      do: fc.constant("refuse" as const),
+      name: fc.constantFrom(
+        "add-member",
+        "delete-member",
+        "add-real",
+        "delete-virtual",
+        "set-chain",
+        "bind-address",
+        "listAddresses",
+        "listVirtuals",
+        "listMembers",
+        "readTable",
+      ),
+      times: fc.constantFrom(1, 5, 30),
+    }),
+  },
+  {
+    weight: 1,
+    arbitrary: fc.record({ do: fc.constant("stall" as const), after: fc.nat(20), ms: fc.constantFrom(50, 5000) }),
+  },
+  { weight: 1, arbitrary: fc.record({ do: fc.constant("skip-in-dump" as const) }) },
+  { weight: 2, arbitrary: fc.record({ do: fc.constant("crash" as const), after: fc.nat(20) }) },
+  { weight: 1, arbitrary: fc.record({ do: fc.constant("restart" as const), switchSemantics: fc.boolean() }) },
+  {
+    weight: 2,
+    arbitrary: fc.record({ do: fc.constant("damage" as const), what: fc.constantFrom(...DAMAGE), pick: fc.nat(50) }),
+  },
+  { weight: 1, arbitrary: fc.record({ do: fc.constant("foreign" as const), pick: fc.nat(50) }) },
+  { weight: 1, arbitrary: fc.record({ do: fc.constant("connections" as const) }) },
+  { weight: 1, arbitrary: fc.record({ do: fc.constant("node-address" as const) }) },
+);
+
+export const history = fc.record({
+  semantics: fc.constantFrom("compatible" as const, "strict" as const),
+  drainTimeoutMs: fc.constantFrom(0, 4000),
+  steps: fc.array(step, { maxLength: 20, size: "max" }),
+});
+
+export type Change = typeof change extends fc.Arbitrary<infer T> ? T : never;
+export type Step = typeof step extends fc.Arbitrary<infer T> ? T : never;
+export type History = typeof history extends fc.Arbitrary<infer T> ? T : never;
+
+/** Each slot is a namespace of its own, with a Service of the same name. */
+export const keyOf = (index: number): string => `team-${index}/web`;
+
+export function serviceOf(index: number, each: Spec, createdAt: number): Service {
+  const clusterIps = [`10.96.0.${20 + index}`, ...(each.dualStack ? [`fd00:96::${20 + index}`] : [])];
+  return service("web", "", {
+    namespace: `team-${index}`,
+    createdAt,
+    clusterIps,
+    protocol: each.protocol,
+    port: each.port,
+    nodePort: each.nodePort ? 30080 + index : 0,
+    balancer: each.balancer,
+    externalIps: each.externalIp ? [each.externalIp] : [],
+    sourceRanges: each.ranges,
+    externalPolicy: each.externalPolicy,
+    internalPolicy: each.internalPolicy,
+    affinitySeconds: each.affinitySeconds,
+    annotations: each.scheduler ? { "ipvs-proxy/scheduler": each.scheduler } : {},
+  });
+}
+
+export function slicesOf(index: number, states: readonly string[]): EndpointSlice[] {
+  const ports = (["TCP", "UDP", "SCTP"] as const).map((protocol) => ({ name: "", protocol, port: 8080 }));
+  return (["IPv4", "IPv6"] as const).map((family) => {
+    const listed = PODS.flatMap((pod, at) => {
+      const address = family === "IPv4" ? pod : pod.replace(/10\.244\.(\d)\./, "fd00:244:$1::");
+      const make = { ready: endpoint, terminating, unready }[states[at]!];
+      return make ? make(address) : [];
+    });
+    return slice("web", listed, { namespace: `team-${index}`, name: `web-${family}`, family, ports });
+  });
+}

@@ -1,0 +1,267 @@
+// Plays one history against the real syncer, and throws a Violation if a promise is broken.
+import type { FakeRequest, InjectedFailure } from "../../src/kernel/fake-requests.js";
+import type { Write } from "../../src/model/writes.js";
+import { dump } from "../support/fake-traffic.js";
+import { SYNC_PERIOD_MS, TestNode } from "../support/test-node.js";
+import { keyOf, serviceOf, slicesOf, SPARE_NODE_ADDRESS, type Change, type History, type Step } from "./history.js";
+import { Invariants, Violation } from "./invariants.js";
+import { damageWrites, foreignWrites } from "./outsiders.js";
+
+type Answer = InjectedFailure | undefined | Promise<undefined>;
+const LONGEST_BACKOFF_MS = 60_000;
+
+/** Returns every write that reached the kernel, from us or from outside. Each inner list is one transaction. */
+export async function simulate(history: History): Promise<Write[][]> {
+  const simulation = new Simulation(history);
+  await simulation.play();
+  return simulation.log;
+}
+
+class Simulation {
+  readonly log: Write[][] = [];
+  private readonly node: TestNode;
+  private readonly invariants: Invariants;
+  private traps: ((request: FakeRequest) => Answer)[] = [];
+  private readonly changedAt = new Map<string, number>();
+  private violation: unknown;
+  private crashed = false;
+  private skipInDump = false;
+  private created = 0;
+
+  constructor(private readonly history: History) {
+    const { semantics, drainTimeoutMs } = history;
+    const node = (this.node = new TestNode({ settings: { semantics, drainTimeoutMs } }));
+    this.invariants = new Invariants(node);
+    node.listener.passEnded = ({ programmed, startedAt }) => {
+      for (const key of programmed) if (startedAt >= (this.changedAt.get(key) ?? 0)) this.invariants.programmed(key);
+    };
+    node.kernel.requests.fault = (request) => this.intercept(request);
+
+    const { ipvs, iptables } = node.kernel;
+    const listVirtuals = ipvs.listVirtuals.bind(ipvs);
+    ipvs.listVirtuals = async () => {
+      const virtuals = await listVirtuals();
+      // A real dump silently misses entries when the table changes under it.
+      if (this.skipInDump) virtuals.splice(0, 2);
+      this.skipInDump = false;
+      return virtuals;
+    };
+    // Both families' processes run at once, so each transaction is judged from just before it commits.
+    const applyNow = iptables.applyNow.bind(iptables);
+    iptables.apply = async (writes) => {
+      for (const table of new Set(writes.map((write) => write.table))) {
+        const transaction = writes.filter((write) => write.table === table);
+        await node.kernel.requests.write("iptables", "set-chain", () =>
+          this.observe(transaction, () => applyNow(transaction)),
+        );
+      }
+    };
+    node.kernel.requests.afterWrite = ({ write }) => write && this.check(() => this.invariants.afterWrite(write));
+  }
+
+  async play(): Promise<void> {
+    await this.node.restart();
+    for (const step of this.history.steps) {
+      await this.take(step);
+      await this.wait(0);
+    }
+    await this.converge();
+  }
+
+  private async take(step: Step): Promise<void> {
+    const { node, invariants } = this;
+    if (step.do !== "wait" && step.do !== "damage") invariants.blind ||= invariants.damaged;
+    switch (step.do) {
+      case "put":
+      case "endpoints":
+      case "delete":
+        return this.change([step], true);
+      case "relist":
+        await this.change(step.missed, false);
+        return node.put(...structuredClone([...node.store.allServices(), ...node.store.allSlices()]));
+      case "wait":
+        return this.wait(step.ms);
+      case "fail": {
+        let seen = 0;
+        return this.trap(() =>
+          ++seen > step.after && seen <= step.after + step.times ? { fail: step.code, landed: step.landed } : undefined,
+        );
+      }
+      case "refuse": {
+        let seen = 0;
+        return this.trap(({ name }) => (name === step.name && ++seen <= step.times ? { fail: "failed" } : undefined));
+      }
+      case "stall": {
+        let seen = 0;
+        const stall = () => new Promise<undefined>((resolve) => node.clock.after(step.ms, () => resolve(undefined)));
+        return this.trap(() => (seen++ === step.after ? stall() : undefined));
+      }
+      case "crash": {
+        let seen = 0;
+        return this.trap(({ access }) => void (this.crashed ||= access === "write" && seen++ === step.after));
+      }
+      case "skip-in-dump":
+        this.skipInDump = true;
+        return;
+      case "restart":
+        if (!step.switchSemantics) return this.restart();
+        invariants.disturbed();
+        return this.restart(invariants.strict ? "compatible" : "strict");
+      case "damage": {
+        const { waitingSince, failingObjects, drainingServers } = node.syncer.status();
+        invariants.blind ||= waitingSince !== undefined || failingObjects + drainingServers + this.traps.length > 0;
+        invariants.damaged = true;
+        invariants.disturbed();
+        return this.outside(damageWrites(node.kernel, step.what, step.pick));
+      }
+      case "foreign":
+        this.outside(foreignWrites(node.kernel, step.pick));
+        return invariants.foreignChanged();
+      case "connections":
+        return this.setConnections(1);
+      case "node-address": {
+        const { links } = node.kernel;
+        if (invariants.nodeAddresses().includes(SPARE_NODE_ADDRESS)) links.removeAddress("eth0", SPARE_NODE_ADDRESS);
+        else links.addAddress({ device: "eth0", address: SPARE_NODE_ADDRESS, prefixLength: 24 });
+        invariants.addressMoved(SPARE_NODE_ADDRESS);
+        return invariants.foreignChanged();
+      }
+    }
+  }
+
+  private async change(changes: readonly Change[], pauseBetween: boolean): Promise<void> {
+    const { node, invariants } = this;
+    for (const change of changes) {
+      const key = keyOf(change.slot);
+      const slices = () => change.do !== "delete" && node.put(...slicesOf(change.slot, change.pods));
+      const createdAt = node.store.service(key)?.createdAt ?? ++this.created;
+      const service = () =>
+        change.do === "put" ? node.put(serviceOf(change.slot, change.spec, createdAt)) : node.store.deleteService(key);
+      const parts =
+        change.do === "put"
+          ? change.sliceFirst
+            ? [slices, service]
+            : [service, slices]
+          : change.do === "delete"
+            ? [service]
+            : [slices];
+      for (const part of parts) {
+        if (pauseBetween || change === changes[0]) await this.wait(1);
+        invariants.changing(key);
+        this.changedAt.set(key, node.clock.now());
+        part();
+        invariants.changing(key);
+      }
+    }
+  }
+
+  /** Ends with the invariants checked, and with a new syncer if the old one crashed. */
+  private async wait(ms: number): Promise<void> {
+    await this.node.advance(ms);
+    while (this.crashed) await this.restart();
+    if (this.violation) throw this.violation;
+    const { invariants, node } = this;
+    const { waitingSince, failingObjects } = node.syncer.status();
+    if (
+      invariants.damaged &&
+      ms > SYNC_PERIOD_MS &&
+      waitingSince === undefined &&
+      failingObjects === 0 &&
+      this.traps.length === 0
+    ) {
+      invariants.damaged = invariants.blind = false;
+    }
+    invariants.afterStep();
+  }
+
+  private async restart(semantics = this.node.settings.semantics): Promise<void> {
+    this.crashed = false;
+    this.changedAt.clear();
+    // Only memory shows for sure that a node port on a vanished address is ours. Without it, that is left to the operator.
+    if (!this.invariants.nodeAddresses().includes(SPARE_NODE_ADDRESS)) {
+      const orphans = this.node.kernel.ipvs.virtuals().filter(({ address }) => address === SPARE_NODE_ADDRESS);
+      this.outside(orphans.map((virtual) => ({ kind: "delete-virtual", virtual })));
+    }
+    this.invariants.restarted();
+    await this.node.restart({ semantics });
+  }
+
+  private async converge(): Promise<void> {
+    const { node, invariants } = this;
+    this.traps = [];
+    await this.wait(6000);
+    this.setConnections(0);
+    await this.wait(LONGEST_BACKOFF_MS + SYNC_PERIOD_MS);
+    invariants.checkAllWork();
+    const plan = await node.plan();
+    if (plan.length > 0) throw new Violation("did not converge", plan);
+    const { ready, waitingSince, failingObjects, drainingServers } = node.syncer.status();
+    if (!ready || waitingSince !== undefined || failingObjects + drainingServers > 0)
+      throw new Violation("not at rest", node.syncer.status());
+
+    const objects = [...node.store.allServices(), ...node.store.allSlices()];
+    const fresh = await TestNode.with(objects, {
+      settings: node.settings,
+      kernel: { addresses: node.kernel.links.addresses("eth0") },
+    });
+    const [actual, wanted] = [await ourPart(node), await ourPart(fresh)];
+    const surplus = actual.filter((line) => !wanted.includes(line));
+    const missing = wanted.filter((line) => !actual.includes(line));
+    if (surplus.length + missing.length > 0) throw new Violation("differs from a fresh node", { surplus, missing });
+  }
+
+  private trap(trap: (request: FakeRequest) => Answer): void {
+    this.traps.push(trap);
+  }
+
+  private intercept(request: FakeRequest): Answer {
+    const answer = this.traps.map((trap) => trap(request)).find(Boolean);
+    if (this.crashed) return new Promise(() => undefined);
+    const { write } = request;
+    const reaches = (): undefined => {
+      if (write === undefined) return;
+      this.log.push([write]);
+      this.check(() => this.invariants.beforeWrite(write));
+    };
+    if (answer instanceof Promise) return answer.then(reaches);
+    if (answer === undefined || answer.landed) reaches();
+    return answer;
+  }
+
+  private observe(transaction: Write[], commit: () => void): void {
+    this.log.push(transaction);
+    this.check(() => this.invariants.beforeWrite(transaction[0]!));
+    commit();
+    this.check(() => this.invariants.afterWrite(transaction[0]!));
+  }
+
+  /** Kept for later, since the syncer would take a throw for a kernel error. */
+  private check(action: () => void): void {
+    try {
+      action();
+    } catch (error) {
+      this.violation ??= error;
+    }
+  }
+
+  private outside(writes: Write[]): void {
+    this.node.kernel.applyNow(writes);
+    for (const write of writes) this.log.push([write]);
+  }
+
+  private setConnections(count: number): void {
+    const { ipvs } = this.node.kernel;
+    for (const virtual of ipvs.virtuals())
+      for (const real of ipvs.reals(virtual)) ipvs.setConnections(virtual, real, count);
+  }
+}
+
+/** Jumps that were repaired one by one may stand in any order. */
+async function ourPart({ kernel }: TestNode): Promise<string[]> {
+  return (await dump(kernel))
+    .flatMap((line) => {
+      const [, chain, rules] = /^(chain \S+ \S+ [A-Z]+): (.*)/.exec(line) ?? [];
+      return rules === undefined ? [line] : rules.split("; ").map((rule) => `${chain}: ${rule}`);
+    })
+    .filter((line) => !/FOREIGN|198\.18\.9\.9|:6443/.test(line));
+}
