@@ -1,10 +1,17 @@
 import { cleanup } from "../sync/teardown.js";
 import type { Command } from "./command.js";
 import { runTeardown } from "./teardown.js";
+import { note, print } from "./terminal.js";
 
 export const command: Command = {
   description:
     "Removes our virtual servers, addresses, sets, rules and routes in both families, which stops Service traffic.\n" +
     "Whatever else is on the node stays, and so do the sysctls. It refuses while a proxy is running.",
-  run: (invocation) => runTeardown(invocation, cleanup, "Nothing of ours is left on this node."),
+  async run(invocation) {
+    // What another program's rules still refer to is no longer only ours, and running again would not remove it.
+    const kept = await runTeardown(invocation, cleanup);
+    for (const reason of kept) note(`warning: ${reason}`);
+    if (kept.length === 0) print("Nothing of ours is left on this node.");
+    return 0;
+  },
 };

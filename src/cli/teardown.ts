@@ -10,17 +10,17 @@ import { sleep, systemClock as clock } from "../support/clock.js";
 import { InputError } from "../support/errors.js";
 import { silentLog as log } from "../support/log.js";
 import { settingsFor, type Invocation } from "./command.js";
-import { note, print } from "./terminal.js";
+import { print } from "./terminal.js";
 
 /** Long enough for a proxy that has just been told to stop. */
 const PATIENCE_MS = 3000;
 const POLL_MS = 250;
 
+/** Resolves to what could not be done. */
 export async function runTeardown(
   invocation: Invocation,
   tearDown: (kernel: Kernel, settings: ProxySettings) => Promise<Teardown>,
-  success: string,
-): Promise<number> {
+): Promise<readonly string[]> {
   const config = await settingsFor(invocation);
   if (config.dryRun) throw new InputError("--dry-run applies only to run; nothing was changed");
   const kernel = await openBackend(config, log);
@@ -30,10 +30,7 @@ export async function runTeardown(
     const { operations, problems } = await tearDown(kernel, config.proxy);
     const { add, change, remove } = countChanges(groupChanges(operations).flatMap(({ changes }) => changes));
     print(operations.length === 0 ? "No changes." : `${add} added, ${change} changed, ${remove} removed.`);
-    for (const problem of problems) note(`ipvs-proxy: ${problem}`);
-    if (problems.length > 0) return 1;
-    print(success);
-    return 0;
+    return problems;
   } finally {
     kernel.close();
     guard.release();
@@ -48,7 +45,7 @@ async function refuseBesideProxy(guard: Guard, config: Config): Promise<void> {
     if (rival === undefined) return;
     if (clock.now() >= deadline) {
       throw new InputError(
-        `${rival.proxy} is running on this node (${rival.evidence}): stop it first; nothing was changed`,
+        `nothing was changed, because ${rival.proxy} is running on this node (${rival.evidence}): stop it first`,
       );
     }
     await sleep(clock, POLL_MS);

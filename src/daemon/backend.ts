@@ -2,7 +2,7 @@ import type { ClusterStore } from "../cluster/store.js";
 import type { Config } from "../config/config.js";
 import type { Kernel } from "../kernel/kernel.js";
 import { familyOf, hostPrefixLength } from "../model/address.js";
-import type { Log } from "../support/log.js";
+import type { Log, LogFields } from "../support/log.js";
 
 const FAKE_DEVICE = "eth0";
 
@@ -10,7 +10,13 @@ const FAKE_DEVICE = "eth0";
 export async function openBackend(config: Config, log: Log, store?: ClusterStore): Promise<Kernel> {
   if (config.backend === "kernel") {
     const { openKernel } = await import("../kernel/open.js");
-    return openKernel({ iptablesBackend: config.iptablesBackend, log });
+    // A host that will not do gets one line, so what was learnt on the way is told only on success.
+    const held: [LogFields, string][] = [];
+    const holding: Log = { ...log, info: (...entry) => void held.push(entry) };
+    const kernel = await openKernel({ iptablesBackend: config.iptablesBackend, log: holding });
+    holding.info = (...entry) => log.info(...entry);
+    for (const entry of held) log.info(...entry);
+    return kernel;
   }
   const { FakeKernel } = await import("../kernel/fake.js");
   const kernel = new FakeKernel();

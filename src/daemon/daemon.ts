@@ -18,7 +18,7 @@ export interface DaemonOptions extends Surroundings {
   /** In place of the back end that the settings name. It is left open. */
   readonly kernel?: Kernel | undefined;
   /** Absent on the fakes, which nobody else can write to. */
-  readonly guard?: Pick<Guard, "waitForTurn" | "waitForRival"> | undefined;
+  readonly guard?: Pick<Guard, "waitForTurn" | "waitForRival" | "seesAllProcesses"> | undefined;
   readonly onOpened?: (() => void) | undefined;
   /** Called whenever this is found to be the only ipvs-proxy on the node. */
   readonly onSoleCopy?: (() => void) | undefined;
@@ -54,10 +54,9 @@ export class Daemon {
     const { signal } = this.stopping;
     void whenAborted(this.options.signal).then(() => this.stopping.abort());
     const backend = Promise.resolve(this.options.kernel ?? openBackend(config, log, this.store));
-    const opening = backend.then(async (kernel) => {
+    const opening = backend.then((kernel) => {
       this.vitals.kernel = kernel;
       this.options.onOpened?.();
-      await this.waitForTurn();
       return kernel;
     });
     const following = followObjects(this.store, { config, clock, log, signal }).catch(async (error: unknown) => {
@@ -66,7 +65,7 @@ export class Daemon {
       throw error;
     });
     try {
-      const started = await unlessAborted(signal, Promise.all([opening, following]));
+      const started = await unlessAborted(signal, Promise.all([opening, following, this.waitForTurn(opening)]));
       if (started !== undefined) await this.serve(started[0], started[1]);
     } finally {
       this.stopping.abort();
@@ -106,7 +105,8 @@ export class Daemon {
     }
   }
 
-  private async waitForTurn(): Promise<void> {
+  /** The ports open only once the kernel has, since probes must not pass on a host that will not do. */
+  private async waitForTurn(opening?: Promise<Kernel>): Promise<void> {
     const { guard, onSoleCopy } = this.options;
     const { signal } = this.stopping;
     const standAside = ({ proxy }: Rival): void => {
@@ -119,6 +119,7 @@ export class Daemon {
       }
     };
     await guard?.waitForTurn(signal, () => this.ports.notOurs(), standAside);
+    await opening;
     if (signal.aborted) return;
     this.vitals.waitingForRival = false;
     this.ports.open();
@@ -184,7 +185,7 @@ export class Daemon {
   }
 
   private lookForHiddenRival(): void {
-    if (this.options.guard === undefined) return;
+    if (this.options.guard?.seesAllProcesses() ?? true) return;
     this.options.log.warn(
       {},
       "Our kernel state keeps being changed; freeing the metrics port briefly, in case a kube-proxy wants it",

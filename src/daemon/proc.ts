@@ -1,5 +1,5 @@
 // What Linux tells any user about processes. On other systems, and for a process that has gone, nothing is known.
-import { readFileSync, statSync } from "node:fs";
+import { readFileSync, readlinkSync, statSync } from "node:fs";
 
 const CAP_NET_ADMIN = 1n << 12n;
 
@@ -33,6 +33,15 @@ export class Proc {
       return statSync(`${this.root}/${pid}/net/dev`).ino;
     } catch {
       return undefined;
+    }
+  }
+
+  /** Whether we are in the host's PID namespace, whose number is fixed. */
+  seesAllProcesses(): boolean {
+    try {
+      return readlinkSync(`${this.root}/self/ns/pid`) === "pid:[4026531836]";
+    } catch {
+      return false;
     }
   }
 

@@ -22,6 +22,7 @@ export interface ReporterOptions extends Pick<Surroundings, "config" | "log"> {
 }
 
 const PERSISTENT_DRIFT_CHECKS = 3;
+const CHECKS_BETWEEN_SUSPICIONS = 20;
 /** One fault can fail every Service at once. */
 const FAILURE_LINES_PER_WINDOW = 50;
 const FAILURE_WINDOW_MS = 10_000;
@@ -99,7 +100,7 @@ export class Reporter implements SyncObserver {
     this.options.metrics.driftChecks.observe("", durationMs / 1000);
     this.driftedChecks = this.drifted ? this.driftedChecks + 1 : 0;
     this.drifted = false;
-    if (this.driftedChecks === PERSISTENT_DRIFT_CHECKS) this.options.onPersistentDrift();
+    if (this.driftedChecks % CHECKS_BETWEEN_SUSPICIONS === PERSISTENT_DRIFT_CHECKS) this.options.onPersistentDrift();
   }
 
   flowsCleaned(family: Family, deleted: number, durationMs: number): void {

@@ -10,6 +10,8 @@ export interface SyncView {
   readonly desired: Pick<DesiredState, "ownerOf" | "withoutLocalEndpoints" | "nodePortAddresses">;
 }
 
+const WALL_TOLERANCE_MS = 50;
+
 /** The parts that health and metrics report on. The ports answer before any of them exists. */
 export class Vitals {
   kernel: KernelReader | undefined;
@@ -18,6 +20,7 @@ export class Vitals {
   source: { ages(): Record<string, number> } | undefined;
   waitingForRival = false;
   configChanged = false;
+  private wallOffsetMs = 0;
 
   constructor(
     readonly clock: Clock,
@@ -36,6 +39,9 @@ export class Vitals {
 
   /** The clock never steps, so over months it parts from the calendar that others compare our times with. */
   wallTime(clockTime: number): number {
-    return Date.now() - (this.clock.now() - clockTime);
+    const offset = Date.now() - this.clock.now();
+    // Following every wobble would make one moment read differently at each scrape.
+    if (Math.abs(offset - this.wallOffsetMs) > WALL_TOLERANCE_MS) this.wallOffsetMs = offset;
+    return clockTime + this.wallOffsetMs;
   }
 }

@@ -78,6 +78,10 @@ export class Guard {
     while (!signal.aborted && (await this.findRival(ports)) === undefined);
   }
 
+  seesAllProcesses(): boolean {
+    return this.proc.seesAllProcesses();
+  }
+
   release(): void {
     this.lock?.close();
     this.lock = undefined;

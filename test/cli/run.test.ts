@@ -1,0 +1,116 @@
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { cpSync, readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import t, { type Test } from "tap";
+import { COMMANDS } from "../../src/cli/commands.js";
+import { useColour } from "../../src/cli/terminal.js";
+import { ANY_PORTS, configOf, freePort, portIn, request, until } from "../daemon/support.js";
+
+function launch(t: Test, ...args: string[]) {
+  const child = spawn(process.execPath, ["dist/src/cli/main.js", "--backend=fake", ...args]);
+  const output = { stdout: "", stderr: "" };
+  child.stdout.on("data", (chunk) => (output.stdout += chunk));
+  child.stderr.on("data", (chunk) => (output.stderr += chunk));
+  t.teardown(() => void child.kill());
+  return { child, output, ended: once(child, "close").then(([code]) => ({ code: code as number, ...output })) };
+}
+
+/** A copy of examples/, and the edit that its comments suggest. */
+async function examples(t: Test): Promise<{ args: string[]; edit: () => void }> {
+  const directory = t.testdir();
+  cpSync("examples", directory, { recursive: true });
+  const replace = (name: string, from: string, to: string): void =>
+    writeFileSync(join(directory, name), readFileSync(join(directory, name), "utf8").replaceAll(from, to));
+  replace("ingress.yaml", "30090", String(await freePort(t)));
+  return {
+    args: ["-f", directory, "--hostname-override=node-a", "--ipvs-min-sync-period=0", ...ANY_PORTS],
+    edit: () => replace("web.yaml", "ready: false", "ready: true "),
+  };
+}
+
+t.test("the daemon prints what it programs, follows an edit, and stops when told", async (t) => {
+  const { args, edit } = await examples(t);
+  const { child, output, ended } = launch(t, ...args, "--logging-format=json");
+  await until(() => output.stderr.includes("Ready") && output.stdout.includes("+ virtual TCP 192.0.2.11:30443"));
+  t.equal((await request(portIn(output.stderr, "health"), "/readyz")).status, 200);
+  t.notMatch(output.stdout, "10.244.2.6");
+  edit();
+  await until(() => /shop\/web\n\+ real TCP 10.96.0.20:80 -> 10.244.2.6:8080/.test(output.stdout));
+  child.kill("SIGTERM");
+  const { code, stderr } = await ended;
+  if (process.platform !== "win32") t.equal(code, 0);
+  t.same(
+    new Set(
+      stderr
+        .trim()
+        .split("\n")
+        .map((line) => JSON.parse(line).level),
+    ),
+    new Set(["info"]),
+  );
+});
+
+t.test("a dry run prints each plan, takes no port, and ends quietly with its reader", async (t) => {
+  const { args, edit } = await examples(t);
+  const { output } = launch(t, "run", "--dry-run", ...args);
+  await until(() => output.stdout.includes("Plan:"));
+  edit();
+  await until(() => output.stdout.split("Plan:").length === 3);
+  t.equal(output.stdout.split("+ virtual TCP 10.96.0.20:80").length, 3, "the first plan was not applied");
+  t.notMatch(output.stderr, "Listening");
+
+  const piped = launch(t, "--dry-run", ...args);
+  piped.child.stdout.destroy();
+  const { code, stderr } = await piped.ended;
+  t.equal(code, 0);
+  t.notMatch(stderr, /EPIPE|ERROR/);
+});
+
+t.test("a mistake is one line", async (t) => {
+  const cases: [string[], number, RegExp][] = [
+    [["--semantcs=strict"], 1, /did you mean --semantics/],
+    [["claenup"], 2, /did you mean cleanup/],
+    [["--masquerade-all", "false"], 2, /--flag=false/],
+    [["cleanup", "now"], 1, /unexpected argument "now"/],
+    [["--cleanup", "--dry-run"], 1, /nothing was changed/],
+    [["--config=\u001b[2J"], 1, /cannot read --config \\u001b/],
+  ];
+  const outcomes = await Promise.all(cases.map(([args]) => launch(t, ...args).ended));
+  for (const [index, [args, code, message]] of cases.entries()) {
+    t.has(outcomes[index], { code, stdout: "" }, JSON.stringify(args));
+    t.match(outcomes[index]?.stderr, new RegExp(`^ipvs-proxy: .*${message.source}.*\n$`));
+  }
+  const { code, stderr } = await launch(t, "-f", "absent.yaml", "--logging-format=json", ...ANY_PORTS).ended;
+  t.equal(code, 1);
+  t.match(JSON.parse(stderr.trim().split("\n").at(-1) ?? ""), { level: "error", error: "absent.yaml" });
+});
+
+t.test("the actions that exit", async (t) => {
+  const file = join(t.testdir(), "written.conf");
+  const settings = [
+    "--ipvs-scheduler=mh",
+    "--ipvs-exclude-cidrs=fd00::/8",
+    "--conntrack-min=0",
+    "--feature-gates=A=true",
+  ];
+  const actions = [
+    ["--help"],
+    ["--version"],
+    ["--init-only"],
+    ["--cleanup", "--masquerade-all"],
+    ["--write-config-to", file, ...settings],
+  ];
+  const [help, version, init, cleanup] = await Promise.all(actions.map((args) => launch(t, ...args).ended));
+  for (const { name, example } of COMMANDS) t.match(help?.stdout, `ipvs-proxy ${name} ${example}`.trim());
+  t.match(version, { code: 0, stdout: /^ipvs-proxy \d+\.\d+\.\d+\n$/ });
+  t.match(init, { code: 0, stderr: /net.ipv4.vs.conntrack[^]*prepared/ });
+  t.match(cleanup, { code: 0, stdout: "No changes." });
+  t.strictSame(await configOf("--config", file), { ...(await configOf(...settings)), configFile: file });
+});
+
+t.test("colour is for terminals that want it", async (t) => {
+  t.ok(useColour({ isTTY: true }, { NO_COLOR: "" }));
+  t.notOk(useColour({ isTTY: true }, { NO_COLOR: "1" }));
+  t.notOk(useColour({}, {}));
+});

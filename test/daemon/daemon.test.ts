@@ -1,0 +1,300 @@
+import { readFileSync } from "node:fs";
+import t, { type Test } from "tap";
+import { whenAborted } from "../../src/daemon/abort.js";
+import { Daemon, type DaemonOptions } from "../../src/daemon/daemon.js";
+import { FakeKernel } from "../../src/kernel/fake.js";
+import { FakeApiServer } from "../support/api-server.js";
+import { rawNode, rawService, rawSlice } from "../support/api-server-objects.js";
+import { VirtualClock } from "../support/virtual-clock.js";
+import { ANY_PORTS, configOf, freePort, portIn, recordingLog, request, serve, until } from "./support.js";
+
+const GOLDEN = readFileSync("test/fixtures/golden/http.txt", "utf8").replaceAll("\r", "");
+const WEB = "TCP 10.96.0.20:80";
+
+interface Start extends Partial<Pick<DaemonOptions, "guard">> {
+  readonly args?: readonly string[];
+  readonly kernel?: FakeKernel;
+  readonly before?: (api: FakeApiServer) => void;
+}
+
+/** The whole daemon, between a small API server and the fakes. */
+async function start(t: Test, { args = [], kernel = new FakeKernel(), guard, before }: Start = {}) {
+  const api = await FakeApiServer.start();
+  api.put(rawNode(), rawService("web"), rawSlice("web", ["10.244.2.5"]));
+  before?.(api);
+  const kubeconfig = api.writeKubeconfig(t.testdir());
+  const config = await configOf(
+    ...ANY_PORTS,
+    "--kubeconfig",
+    kubeconfig,
+    "--hostname-override=node-a",
+    "--ipvs-min-sync-period=0",
+    ...args,
+  );
+  const clock = new VirtualClock();
+  const { log, lines } = recordingLog();
+  const stopping = new AbortController();
+  const running = new Daemon({ config, clock, log, signal: stopping.signal, kernel, guard }).run();
+  const stop = (): Promise<void> => {
+    stopping.abort();
+    return running;
+  };
+  running.catch(() => undefined);
+  t.teardown(() =>
+    stop()
+      .catch(() => undefined)
+      .finally(() => api.close()),
+  );
+  const logged = (): string => lines.join("");
+  const get = async (server: "health" | "metrics", path: string) =>
+    request(await until(() => portIn(logged(), server)), path);
+  const eventually = <T>(ask: () => T | Promise<T>) => until(ask, () => clock.advance(5));
+  return {
+    ...{ api, kernel, clock, running, stop, logged, get, eventually },
+    ready: () => eventually(async () => (await get("health", "/readyz")).status === 200),
+    metrics: async () => (await get("metrics", "/metrics")).body,
+    backends: () =>
+      kernel.ipvs
+        .reals(WEB)
+        .map(({ address }) => address)
+        .join(),
+    events: () => api.seen("create", "events").map(({ body }) => body as { reason: string }),
+  };
+}
+
+t.test("the ports answer as kube-proxy's did", async (t) => {
+  const port = await freePort(t);
+  const spec = {
+    type: "LoadBalancer",
+    clusterIP: "10.96.0.30",
+    externalIPs: ["203.0.113.10"],
+    externalTrafficPolicy: "Local",
+    healthCheckNodePort: port,
+  };
+  const metadata = { name: "ingress-1", namespace: "shop", labels: { "kubernetes.io/service-name": "ingress" } };
+  const endpoints = [{ addresses: ["10.244.1.7"], nodeName: "node-a" }, { addresses: ["10.244.2.7"] }];
+  const daemon = await start(t, {
+    before: (api) =>
+      api.put(rawService("ingress", spec, { namespace: "shop" }), rawSlice("ingress", [], { metadata, endpoints })),
+  });
+  await daemon.ready();
+  const replies = {
+    ":10256/healthz": await daemon.get("health", "/healthz"),
+    ":10256/livez": await daemon.get("health", "/livez?verbose"),
+    ":30090/healthz": await request(port, "/healthz"),
+    ":10249/proxyMode": await daemon.get("metrics", "/proxyMode"),
+  };
+  const timeless = (text: string): string =>
+    text.replace(/\d{4}-[\d-]+T[\d:.]+Z|(?<=Date: ).*|(?<=Length: )2\d\d/g, "T").trim();
+  for (const [name, { status, rawHeaders, body }] of Object.entries(replies)) {
+    const captured = GOLDEN.split(`=== GET ${name}\nHTTP/1.0 ${status} OK\n`)[1]?.split("===")[0] ?? "";
+    const headers = rawHeaders.map((part, index) => part + (index % 2 === 0 ? ": " : "\n")).join("");
+    t.equal(timeless(`${headers}\n${body}`), timeless(captured), name);
+  }
+  const metrics = await daemon.metrics();
+  t.same(
+    GOLDEN.match(/^# TYPE .*/gm)?.filter((line) => !metrics.includes(line)),
+    [],
+  );
+  t.match(metrics, 'kubeproxy_proxy_livez_total{code="200"} 1');
+  t.match(metrics, 'kubeproxy_sync_proxy_rules_duration_seconds_bucket{ip_family="IPv6",le="16.384"}');
+  t.equal(metrics.match(/network_programming_duration_seconds_bucket\{ip_family="IPv4"/g)?.length, 81);
+  t.notMatch(metrics, "ipvs_proxy_service_");
+  const manual = readFileSync("docs/monitoring.md", "utf8");
+  const names = [...metrics.matchAll(/^# TYPE (?:kubeproxy|ipvs_proxy)_(\S+)/gm)].map(([, name = ""]) => name);
+  t.same(
+    names.filter((name) => !manual.includes(name)),
+    [],
+    "the manual has every metric",
+  );
+  t.has(JSON.parse((await daemon.get("metrics", "/configz")).body), {
+    "kubeproxy.config.k8s.io": { ipvs: { syncPeriod: "30s" } },
+    "ipvs-proxy": { semantics: "compatible" },
+  });
+  t.equal((await daemon.get("health", "/constructor")).status, 404);
+
+  daemon.api.put(rawSlice("ingress", ["10.244.2.7"], { metadata }));
+  await daemon.eventually(async () => (await request(port, "/")).status === 503);
+  t.match(await daemon.metrics(), 'no_local_endpoints_total{ip_family="IPv4",traffic_policy="external"} 1');
+});
+
+t.test("stopping leaves the kernel programmed, and a restart writes nothing", async (t) => {
+  const first = await start(t, { args: ["--ipvs-tcp-timeout=2h"] });
+  await first.ready();
+  await first.eventually(() => first.events().some(({ reason }) => reason === "Starting"));
+  await first.stop();
+  t.equal(first.backends(), "10.244.2.5");
+  first.kernel.requests.resetCounts();
+  await (await start(t, { args: ["--ipvs-tcp-timeout=2h"], kernel: first.kernel })).ready();
+  t.equal(first.kernel.requests.total().writes, 0);
+});
+
+t.test("nothing is programmed, and /readyz fails, until both lists are complete", async (t) => {
+  const daemon = await start(t, { before: (api) => (api.intercept = ({ resource }) => resource === "endpointslices") });
+  await daemon.eventually(async () => (await daemon.metrics()).includes("service_changes_pending 1"));
+  t.equal((await daemon.get("health", "/readyz")).status, 503);
+  t.equal((await daemon.get("health", "/livez")).status, 200);
+  t.same(daemon.kernel.ipvs.virtuals(), []);
+  await t.resolves(daemon.stop());
+});
+
+t.test("/healthz follows the Node, and every probe an overdue sync", async (t) => {
+  const daemon = await start(t, { args: ["--ipvs-sync-period=5s"] });
+  const codes = async (): Promise<string> =>
+    (await Promise.all(["/healthz", "/livez", "/readyz"].map((path) => daemon.get("health", path))))
+      .map(({ status }) => status)
+      .join();
+  const becomes = (expected: string) => daemon.eventually(async () => (await codes()) === expected);
+  await becomes("200,200,200");
+  daemon.api.put(rawNode("node-a", { spec: { taints: [{ key: "ToBeDeletedByClusterAutoscaler" }] } }));
+  await becomes("503,200,200");
+  t.has(JSON.parse((await daemon.get("health", "/healthz")).body), { nodeEligible: false, healthy: true });
+  daemon.api.put(rawNode());
+  await becomes("200,200,200");
+
+  const unstuck = new AbortController();
+  let stuck = false;
+  daemon.kernel.requests.fault = ({ name }) => {
+    stuck ||= name === "add-real";
+    return name === "add-real" ? whenAborted(unstuck.signal).then(() => undefined) : undefined;
+  };
+  const slice = rawSlice("web", ["10.244.2.6"]);
+  slice.metadata.annotations = { "endpoints.kubernetes.io/last-change-trigger-time": new Date().toISOString() };
+  daemon.api.put(slice);
+  await daemon.eventually(() => stuck);
+  await daemon.clock.advance(9000);
+  t.equal(await codes(), "200,200,200");
+  t.match(await daemon.metrics(), "endpoint_changes_pending 1");
+  await daemon.clock.advance(1001);
+  t.equal(await codes(), "503,503,503");
+  unstuck.abort();
+  await becomes("200,200,200");
+  t.match(await daemon.metrics(), 'network_programming_duration_seconds_count{ip_family="IPv4"} 1');
+  daemon.api.delete(rawNode());
+  await becomes("503,200,200");
+});
+
+t.test("problems name their Service in the log and in an event", async (t) => {
+  const { port } = await serve(t);
+  const spec = { type: "LoadBalancer", externalTrafficPolicy: "Local", healthCheckNodePort: port };
+  const daemon = await start(t, {
+    before: (api) => api.put(rawService("web", spec, { uid: "u1", annotations: { "ipvs-proxy/scheduler": "best" } })),
+  });
+  await daemon.ready();
+  const event = await daemon.eventually(() => daemon.events().find(({ reason }) => reason === "InvalidAnnotation"));
+  t.has(event, { type: "Warning", regarding: { kind: "Service", namespace: "default", name: "web", uid: "u1" } });
+  t.match(daemon.logged(), /WARN .*service=default\/web reason=InvalidAnnotation/);
+  // Only Linux refuses a wildcard listener beside one on a single address.
+  if (process.platform === "linux")
+    await daemon.eventually(() => daemon.events().some(({ reason }) => reason === "FailedToStartServiceHealthcheck"));
+
+  daemon.kernel.requests.fault = ({ name }) => (name === "add-real" ? { fail: "failed" } : undefined);
+  daemon.api.put(rawSlice("web", ["10.244.2.6"]));
+  await daemon.eventually(() => daemon.events().some(({ reason }) => reason === "SyncFailed"));
+  t.match(daemon.logged(), /ERROR .*service=default\/web code=failed/);
+  t.match(await daemon.metrics(), "ipvs_proxy_failing_objects 1");
+});
+
+t.test("a missing Node is an error line, and Services are served in the families there are", async (t) => {
+  const daemon = await start(t, {
+    args: ["--hostname-override=host-17"],
+    kernel: new FakeKernel({ families: ["IPv4"] }),
+  });
+  await daemon.ready();
+  t.match(daemon.logged(), /ERROR .*node=host-17/);
+  t.equal(daemon.backends(), "10.244.2.5");
+  t.same(Object.keys(JSON.parse((await daemon.get("health", "/healthz")).body).status), ["IPv4"]);
+});
+
+t.test("NodeCIDR mode waits for the pod CIDRs", async (t) => {
+  const daemon = await start(t, { args: ["--detect-local-mode=NodeCIDR"] });
+  await daemon.eventually(() => daemon.logged().includes("podCIDRs"));
+  t.same(daemon.kernel.ipvs.virtuals(), []);
+  daemon.api.put(rawNode("node-a", { spec: { podCIDRs: ["10.244.1.0/24"] } }));
+  await daemon.ready();
+  t.equal(daemon.backends(), "10.244.2.5");
+});
+
+t.test("nothing is written while a rival runs, whether it came first or later", async (t) => {
+  let leaves = new AbortController();
+  let arrives = new AbortController();
+  const guard: DaemonOptions["guard"] = {
+    seesAllProcesses: () => true,
+    async waitForTurn(signal, _ports, whileWaiting) {
+      whileWaiting({ proxy: "kube-proxy", evidence: "a test" });
+      await whenAborted(AbortSignal.any([signal, leaves.signal]));
+      arrives = new AbortController();
+    },
+    async waitForRival(signal) {
+      await whenAborted(AbortSignal.any([signal, arrives.signal]));
+      leaves = new AbortController();
+    },
+  };
+  const daemon = await start(t, { guard });
+  const waitingWith = (changes: number) =>
+    daemon.eventually(async () =>
+      new RegExp(`endpoint_changes_total ${changes}\n.*other_proxy 1\n`, "s").test(await daemon.metrics()),
+    );
+  await waitingWith(1);
+  t.equal(daemon.kernel.requests.total().writes, 0);
+  leaves.abort();
+  await daemon.ready();
+
+  arrives.abort();
+  await waitingWith(1);
+  daemon.kernel.requests.resetCounts();
+  daemon.api.put(rawSlice("web", ["10.244.2.6"]));
+  await waitingWith(2);
+  await daemon.clock.advance(40_000);
+  t.equal(daemon.kernel.requests.total().writes, 0);
+  t.match(await daemon.get("health", "/readyz"), { status: 503, body: "another proxy" });
+  leaves.abort();
+  await daemon.ready();
+  t.equal(daemon.backends(), "10.244.2.6");
+});
+
+t.test("drift is counted, and leftovers of the iptables mode are named", async (t) => {
+  const kernel = new FakeKernel();
+  kernel.applyNow([{ kind: "set-chain", family: "IPv4", table: "nat", chain: "KUBE-SVC-NPX46M4PTMTKRN6Y", rules: [] }]);
+  const daemon = await start(t, { kernel, args: ["--service-metrics"] });
+  await daemon.eventually(() => /ERROR .*mode=iptables.*kube-proxy --cleanup/.test(daemon.logged()));
+  kernel.ipvs.setCounters(WEB, { bytesIn: 2n ** 63n + 1n });
+  t.match(
+    await daemon.metrics(),
+    /incoming_bytes_total\{service_namespace="default",service_name="web",.*\} 9223372036854775809\n/,
+  );
+
+  kernel.applyNow(kernel.ipvs.virtuals().map((virtual) => ({ kind: "delete-virtual", virtual })));
+  await daemon.clock.advance(30_000);
+  await daemon.eventually(daemon.backends);
+  t.match(await daemon.metrics(), /drift_repairs_total\{facility="ipvs"\} [1-9]/);
+});
+
+t.test("out of the host's sight, damage that keeps coming frees the metrics port for a while", async (t) => {
+  const guard = { seesAllProcesses: () => false, waitForTurn: () => Promise.resolve(), waitForRival: whenAborted };
+  const daemon = await start(t, { guard, args: ["--ipvs-sync-period=1s"] });
+  await daemon.ready();
+  const { kernel } = daemon;
+  await until(
+    () => daemon.logged().includes("freeing the metrics port"),
+    () => {
+      kernel.applyNow(kernel.ipvs.virtuals().map((virtual) => ({ kind: "delete-virtual", virtual })));
+      return daemon.clock.advance(100);
+    },
+  );
+  t.equal((await daemon.get("metrics", "/proxyMode")).status, 0);
+  t.equal((await daemon.get("health", "/livez")).status, 200);
+  await daemon.clock.advance(7000);
+  await daemon.eventually(async () => (await daemon.get("metrics", "/proxyMode")).body === "ipvs");
+});
+
+t.test("what stops a start", async (t) => {
+  const lacking = await start(t, { kernel: new FakeKernel({ schedulers: ["rr"] }), args: ["--ipvs-scheduler=mh"] });
+  await t.rejects(lacking.running, /no IPVS scheduler "mh"/);
+  const busy = `--metrics-bind-address=127.0.0.1:${(await serve(t)).port}`;
+  await t.rejects(
+    (await start(t, { args: [busy, "--bind-address-hard-fail"] })).running,
+    /cannot start the metrics server/,
+  );
+  await t.resolves((await start(t, { args: [busy] })).ready(), "a busy port alone does not");
+});

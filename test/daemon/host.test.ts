@@ -1,0 +1,124 @@
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import t from "tap";
+import { probeScheduler, setOomScore, tuneHost, wantedSysctls } from "../../src/daemon/host.js";
+import { describeLeftovers } from "../../src/daemon/leftovers.js";
+import { FakeKernel } from "../../src/kernel/fake.js";
+import { familiesWithTable } from "../../src/kernel/nftables/tables.js";
+import { Errno } from "../../src/netlink/errors.js";
+import { silentLog } from "../../src/support/log.js";
+import { acknowledge, reply, ScriptedKernel } from "../netlink/scripted.js";
+import { configOf, recordingLog } from "./support.js";
+
+t.test("a host is tuned once", async (t) => {
+  const kernel = new FakeKernel();
+  const config = await configOf(
+    "--ipvs-strict-arp",
+    "--ipvs-tcp-timeout=2h",
+    "--conntrack-min=40000000",
+    "--conntrack-udp-timeout=90.9s",
+  );
+  await tuneHost(kernel, config, silentLog);
+  t.has(Object.fromEntries(kernel.sysctl.values), {
+    "net.ipv4.vs.conntrack": "1",
+    "net.ipv4.vs.expire_nodest_conn": "1",
+    "net.ipv4.vs.expire_quiescent_template": "1",
+    "net.ipv4.vs.conn_reuse_mode": "1",
+    "net.ipv4.ip_forward": "1",
+    "net.ipv4.conf.all.arp_ignore": "1",
+    "net.ipv4.conf.all.arp_announce": "2",
+    "net.netfilter.nf_conntrack_max": "40000000",
+    "module.nf_conntrack.hashsize": "10000000",
+    "net.netfilter.nf_conntrack_tcp_timeout_established": "86400",
+    "net.netfilter.nf_conntrack_udp_timeout": "90",
+  });
+  t.same(kernel.ipvs.timeouts, { tcp: 7200, tcpFin: 120, udp: 300 }, "a zero keeps the kernel's timeout");
+  kernel.requests.resetCounts();
+  await tuneHost(kernel, config, silentLog);
+  t.equal(kernel.requests.total().writes, 0);
+});
+
+t.test("what was not asked for is left alone", async (t) => {
+  const kernel = new FakeKernel();
+  await tuneHost(
+    kernel,
+    await configOf("--conntrack-max-per-core=1", "--conntrack-tcp-timeout-established=0"),
+    silentLog,
+  );
+  t.has(Object.fromEntries(kernel.sysctl.values), {
+    "net.ipv4.conf.all.arp_ignore": "0",
+    "net.ipv4.conf.all.arp_announce": "0",
+    "module.nf_conntrack.hashsize": "65536",
+    "net.netfilter.nf_conntrack_tcp_timeout_established": "432000",
+  });
+});
+
+t.test("source ports are reused without rescheduling only from Linux 4.1 to 5.8", async (t) => {
+  const config = await configOf();
+  const releases = ["3.10.0", "4.0.9", "4.1.0", "4.19.0-25-amd64", "5.8.18", "5.9-rc1", "5.15.0", "6.1.0", ""];
+  const affected = releases.filter((release) =>
+    wantedSysctls(config, release, 1).some(({ name }) => name.endsWith("conn_reuse_mode")),
+  );
+  t.same(affected, ["4.1.0", "4.19.0-25-amd64", "5.8.18"]);
+});
+
+t.test("only a setting that Services need is fatal", async (t) => {
+  const kernel = new FakeKernel();
+  const { log, lines } = recordingLog();
+  kernel.sysctl.values.delete("net.netfilter.nf_conntrack_max");
+  await tuneHost(kernel, await configOf(), log);
+  t.match(lines.join(""), /WARN .*nf_conntrack_max/);
+  kernel.sysctl.values.delete("net.ipv4.vs.conntrack");
+  await t.rejects(tuneHost(kernel, await configOf(), log), /net.ipv4.vs.conntrack/);
+});
+
+t.test("the OOM score is set, and failing to is not fatal", async (t) => {
+  const path = join(t.testdir({ score: "0\n" }), "score");
+  const { log, lines } = recordingLog();
+  setOomScore(-999, log, path);
+  setOomScore(-999, log, `${path}-absent`);
+  t.equal(readFileSync(path, "utf8"), "-999");
+  t.equal(lines.length, 1);
+});
+
+t.test("the scheduler probe leaves nothing and harms nothing", async (t) => {
+  const kernel = new FakeKernel({ schedulers: ["rr", "lc"] });
+  const foreign = {
+    protocol: "TCP",
+    address: "198.51.100.0",
+    port: 20001,
+    scheduler: "lc",
+    flags: 0,
+    persistenceSeconds: 0,
+  } as const;
+  kernel.applyNow([{ kind: "add-virtual", virtual: foreign }]);
+  await probeScheduler(kernel.ipvs, "lc");
+  t.equal(kernel.requests.total().writes, 0, "a scheduler in use needs no probe");
+  await probeScheduler(kernel.ipvs, "rr");
+  await t.rejects(probeScheduler(kernel.ipvs, "mh"), /no IPVS scheduler "mh": run "modprobe ip_vs_mh"/);
+  await t.rejects(probeScheduler(kernel.ipvs, "roundrobin"), /Linux ships rr, wrr/);
+  kernel.requests.fault = ({ name }) => (name === "add-virtual" ? { fail: "timeout", landed: true } : undefined);
+  await t.rejects(probeScheduler(kernel.ipvs, "rr"));
+  t.same(kernel.ipvs.virtuals(), [foreign]);
+
+  kernel.requests.fault = ({ name }) => (name === "delete-virtual" ? { fail: "failed" } : undefined);
+  await t.rejects(probeScheduler(kernel.ipvs, "rr"));
+  kernel.requests.fault = undefined;
+  await probeScheduler(kernel.ipvs, "rr");
+  t.same(kernel.ipvs.virtuals(), [foreign], "the next start removes what a crash left");
+});
+
+t.test("the nftables mode's tables are found, with the command that removes them", async (t) => {
+  const answering = (...errnos: number[]): Promise<("IPv4" | "IPv6")[]> =>
+    familiesWithTable(
+      "kube-proxy",
+      new ScriptedKernel((request) => {
+        const errno = errnos.shift() ?? 0;
+        return [...(errno === 0 ? [reply(request, () => undefined)] : []), ...acknowledge(request, errno)];
+      }),
+    );
+  const found = await answering(Errno.ENOENT, 0);
+  t.has(describeLeftovers([], found), [{ mode: "nftables", fix: "run 'nft delete table ip6 kube-proxy'" }]);
+  t.same(await answering(Errno.EINVAL, Errno.EINVAL), [], "a kernel without nftables has none");
+  await t.rejects(answering(Errno.EPERM, Errno.EPERM), /not permitted/);
+});

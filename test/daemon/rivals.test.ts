@@ -1,0 +1,170 @@
+import { createSocket } from "node:dgram";
+import * as fs from "node:fs";
+import type { RequestListener } from "node:http";
+import { endianness } from "node:os";
+import { join, resolve } from "node:path";
+import t, { type Test } from "tap";
+import { Proc } from "../../src/daemon/proc.js";
+import { loadConfigBesideDaemon, writeRecord } from "../../src/daemon/record.js";
+import { Guard } from "../../src/daemon/rivals/guard.js";
+import { VirtualClock } from "../support/virtual-clock.js";
+import { configOf, flagsOf, recordingLog, serve, until } from "./support.js";
+
+const STRANGER = 54321;
+const noPorts = (): number[] => [];
+
+/** A directory laid out like /proc, in which we are process 10, a child of 9. */
+class FakeProc extends Proc {
+  constructor(t: Test) {
+    super(t.testdir({ self: { stat: "10 (node) S", net: { dev: "" } }, net: {} }));
+    this.add(10, { name: "node", parent: 9 });
+  }
+
+  add(
+    pid: number,
+    { name = "kube-proxy", uid = 0, netAdmin = true, here = true, parent = 0, arg = "", started = 77 },
+  ): void {
+    const write = (file: string, text: string): void => fs.writeFileSync(join(this.root, `${pid}`, file), text);
+    this.remove(pid);
+    fs.mkdirSync(join(this.root, `${pid}`, "net"), { recursive: true });
+    write("comm", `${name}\n`);
+    write("cmdline", `${name}\0${arg}\0`);
+    write("stat", `${pid} (${name}) S ${"0 ".repeat(18)}${started} 0`);
+    write("status", `PPid:\t${parent}\nUid:\t${uid}\t${uid}\t${uid}\t${uid}\nCapEff:\t${netAdmin ? "1000" : "0000"}\n`);
+    if (here) fs.linkSync(join(this.root, "self/net/dev"), join(this.root, `${pid}/net/dev`));
+    else write("net/dev", "");
+  }
+
+  remove(pid: number): void {
+    fs.rmSync(join(this.root, `${pid}`), { recursive: true, force: true });
+  }
+
+  listen(table: "tcp" | "udp", port: number, uid: number): void {
+    const local = `${endianness() === "LE" ? "0100007F" : "7F000001"}:${port.toString(16)}`;
+    const line = `0: ${local} 00000000:0000 0A 0:0 00:0 0 ${uid} 0 ${port}${uid} 1`;
+    fs.writeFileSync(join(this.root, "net", table), `sl local_address rem_address st\n${line}\n`);
+  }
+}
+
+async function setUp(t: Test) {
+  const socket = createSocket("udp4");
+  await new Promise<void>((resolve) => socket.bind(0, "127.0.0.1", resolve));
+  const lockPort = socket.address().port;
+  await new Promise<void>((resolve) => socket.close(resolve));
+  const options = { proc: new FakeProc(t), clock: new VirtualClock(), lockPort, ...recordingLog() };
+  const newGuard = (): Guard => {
+    const guard = new Guard(options);
+    t.teardown(() => guard.release());
+    return guard;
+  };
+  return { ...options, newGuard };
+}
+
+t.test("of copies that start together, one goes ahead and the rest wait for it", async (t) => {
+  const { newGuard, clock, lines } = await setUp(t);
+  const guards = [newGuard(), newGuard(), newGuard()];
+  const rivals = await Promise.all(guards.map((guard) => guard.findRival(noPorts)));
+  t.same(rivals.map((rival) => rival?.proxy).sort(), ["ipvs-proxy", "ipvs-proxy", undefined]);
+
+  let looks = 0;
+  let turn = false;
+  void newGuard()
+    .waitForTurn(new AbortController().signal, noPorts, () => looks++)
+    .then(() => (turn = true));
+  await until(
+    () => looks > 3,
+    () => clock.advance(250),
+  );
+  t.notOk(turn);
+  guards[rivals.indexOf(undefined)]?.release();
+  await until(
+    () => turn,
+    () => clock.advance(250),
+  );
+  t.match(lines, [/Another proxy is running.*proxy=ipvs-proxy/, /has stopped/]);
+});
+
+t.test("an ordinary user who holds the lock's port cannot keep the proxy down", async (t) => {
+  const { newGuard, proc, lockPort } = await setUp(t);
+  await newGuard().findRival(noPorts);
+  proc.listen("udp", lockPort, STRANGER);
+  t.ok(await newGuard().findRival(noPorts), "a holder out of sight may be a proxy");
+  proc.add(20, { name: "node", uid: STRANGER });
+  t.ok(await newGuard().findRival(noPorts), "so may one with the capability");
+  proc.add(20, { name: "node", uid: STRANGER, netAdmin: false });
+  t.notOk(await newGuard().findRival(noPorts));
+});
+
+t.test("a kube-proxy process counts only if it can write here", async (t) => {
+  const { newGuard, proc, clock } = await setUp(t);
+  proc.add(9, {});
+  proc.add(21, { here: false });
+  proc.add(22, { netAdmin: false });
+  proc.add(23, { arg: "--version" });
+  proc.add(24, { name: "sh" });
+  const guard = newGuard();
+  for (let looks = 0; looks < 3; looks++) t.notOk(await guard.findRival(noPorts));
+  proc.add(25, {});
+  for (let looks = 0; looks < 3; looks++)
+    t.same(await guard.findRival(noPorts), { proxy: "kube-proxy", evidence: "process 25" });
+  proc.remove(25);
+  proc.add(24, {});
+  await clock.advance(30_000);
+  t.has(await guard.findRival(noPorts), { evidence: "process 24" }, "an old shell that has become one");
+});
+
+t.test("a kube-proxy out of sight is known by its ports", async (t) => {
+  const { newGuard, proc } = await setUp(t);
+  const guard = newGuard();
+  const findsProxy = async (pages: Record<string, string>, uid = 0): Promise<boolean> => {
+    const answer: RequestListener = ({ url = "" }, response) =>
+      response.writeHead(url in pages ? 200 : 404).end(pages[url]);
+    const { port } = await serve(t, answer);
+    proc.listen("tcp", port, uid);
+    return (await guard.findRival(() => [port]))?.proxy === "kube-proxy";
+  };
+  t.ok(await findsProxy({ "/proxyMode": "nftables" }));
+  t.ok(await findsProxy({ "/healthz": '{"lastUpdated": "now"}' }));
+  t.notOk(await findsProxy({ "/healthz": "ok" }), "some other server");
+  t.notOk(await findsProxy({ "/proxyMode": "ipvs", "/readyz": "ok" }), "our own daemon on the fakes");
+  t.notOk(await findsProxy({ "/proxyMode": "ipvs" }, STRANGER), "an ordinary user's imitation");
+});
+
+t.test(
+  "a command beside the daemon uses its settings",
+  { skip: process.platform === "win32" && "needs file modes" },
+  async (t) => {
+    const proc = new FakeProc(t);
+    const place = { proc, directories: [join(proc.root, "absent"), proc.root] };
+    const beside = (args: string[], env = {}) => loadConfigBesideDaemon(flagsOf(...args), env, place);
+    const env = { IPVS_PROXY_DRAIN_TIMEOUT: "1s", SECRET: "hunter2" };
+    proc.add(process.pid, { name: "node" });
+    const remove = writeRecord(
+      await configOf("--kubeconfig=k", "--ipvs-scheduler=mh", "--drain-timeout=9s"),
+      env,
+      place,
+    );
+    const path = join(proc.root, fs.readdirSync(proc.root).find((name) => name.endsWith(".json")) ?? "");
+    t.notMatch(fs.readFileSync(path, "utf8"), "hunter2");
+
+    t.has(await beside(["--semantics=strict", "-v=2"], env), {
+      daemonPid: process.pid,
+      config: { kubeconfig: resolve("k"), proxy: { scheduler: "mh", semantics: "strict", drainTimeoutMs: 9000 } },
+    });
+    t.equal((await beside([], { IPVS_PROXY_DRAIN_TIMEOUT: "2s" })).config.drainTimeoutMs, 2000);
+    t.notOk((await beside(["--masquerade-all"])).daemonPid, "not when given settings");
+    t.notOk((await beside(["-f", "x"])).daemonPid, "not when given objects");
+    fs.chmodSync(path, 0o666);
+    t.notOk((await beside([])).daemonPid, "not from a file that anyone could have written");
+    fs.chmodSync(path, 0o600);
+    if (process.geteuid?.() === 0) {
+      fs.chownSync(path, STRANGER, 0);
+      t.notOk((await beside([])).daemonPid, "not from another user's file");
+      fs.chownSync(path, 0, 0);
+    }
+    proc.add(process.pid, { name: "node", started: 78 });
+    t.notOk((await beside([])).daemonPid, "not from a dead daemon whose id was reused");
+    remove?.();
+    t.notOk(fs.existsSync(path));
+  },
+);
