@@ -1,4 +1,5 @@
 import type { ServerResponse } from "node:http";
+import { gzipSync } from "node:zlib";
 import type { Test } from "tap";
 import t from "tap";
 import { connect, fetchService, listApi, missingRights, watchApi } from "../../src/cluster/source.js";
@@ -292,4 +293,19 @@ t.test("a list that comes in pages is followed to its end", async (t) => {
     isServiceList(request) && !request.query.continue && Boolean(response.end(firstPage));
   await listApi({ client, store });
   t.strictSame(keys(store), ["default/a", "default/shop", "default/web"]);
+});
+
+t.test("a compressed list is inflated, counted as sent, and refused if cut short", async (t) => {
+  const { api, client, store } = await setUp(t, []);
+  const items = Array.from({ length: 3000 }, (_, index) => rawService(`wéb-${index}`));
+  let body = gzipSync(JSON.stringify({ metadata: { resourceVersion: "104" }, items }));
+  api.intercept = (request, response) =>
+    isServiceList(request) && Boolean(response.setHeader("content-encoding", "gzip").end(body));
+  await listApi({ client, store });
+  t.strictSame(keys(store), items.map(({ metadata }) => `default/${metadata.name}`).sort());
+  t.ok(client.bytesReceived >= body.length && client.bytesReceived < body.length + 200);
+
+  body = body.subarray(0, -100);
+  await t.rejects(listApi({ client, store }), /unexpected end of file/);
+  t.equal(keys(store).length, 3000);
 });

@@ -1,7 +1,9 @@
 import { lookup } from "node:dns/promises";
 import * as http from "node:http";
 import * as https from "node:https";
+import { pipeline } from "node:stream";
 import { StringDecoder } from "node:string_decoder";
+import { createGunzip } from "node:zlib";
 import type { Address } from "../../model/address.js";
 import { parseAddress } from "../../model/address.js";
 import type { Cancel, Clock } from "../../support/clock.js";
@@ -15,6 +17,7 @@ export const SILENCE_MS = 50_000;
 /** The kernel's own retries would soon be a minute apart. */
 const CONNECT_MS = 10_000;
 const LONGEST_TURN_MS = 10;
+const INFLATED_CHUNK_BYTES = 96 * 1024;
 
 /** The server refused a request, or could not be heard. */
 export class ApiError extends InputError {
@@ -124,6 +127,8 @@ export class ApiClient {
         agent: this.agent,
         headers: {
           accept: "application/json",
+          // The server compresses only large lists, to about an eighth. Inflating costs less than decrypting the rest.
+          "accept-encoding": "gzip",
           "user-agent": "ipvs-proxy",
           ...(json === undefined ? {} : { "content-type": "application/json" }),
           ...(token === undefined ? {} : { authorization: `Bearer ${token}` }),
@@ -159,13 +164,17 @@ export class ApiClient {
     });
   }
 
-  private async *read(response: http.IncomingMessage, heard: () => number, explain: (error: unknown) => Error): Body {
+  private async *read(response: http.IncomingMessage, heard: () => void, explain: (error: unknown) => Error): Body {
     const decoder = new StringDecoder();
+    let chunks = this.counted(response, heard);
+    if (response.headers["content-encoding"] === "gzip") {
+      // A failure at either end surfaces in the loop below.
+      chunks = pipeline(chunks, createGunzip({ chunkSize: INFLATED_CHUNK_BYTES }), () => undefined);
+    }
     let busyMs = 0;
     try {
-      for await (const chunk of response as AsyncIterable<Buffer>) {
-        const startedAt = heard();
-        this.bytesReceived += chunk.length;
+      for await (const chunk of chunks) {
+        const startedAt = this.clock.now();
         yield decoder.write(chunk);
         // A fast server can keep this loop fed without the event loop ever turning.
         if ((busyMs += this.clock.now() - startedAt) < LONGEST_TURN_MS) continue;
@@ -174,6 +183,16 @@ export class ApiClient {
       }
     } catch (error) {
       throw explain(error);
+    } finally {
+      response.destroy();
+    }
+  }
+
+  private async *counted(chunks: AsyncIterable<Buffer>, heard: () => void): AsyncIterable<Buffer> {
+    for await (const chunk of chunks) {
+      heard();
+      this.bytesReceived += chunk.length;
+      yield chunk;
     }
   }
 

@@ -1,0 +1,49 @@
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { createServer, type AddressInfo } from "node:net";
+import { join } from "node:path";
+import t from "tap";
+import { poll } from "../../hack/lab/wait.js";
+import { ROOT } from "../../hack/root.js";
+import { alertQueries, dashboardQueries } from "./monitoring.js";
+
+/** What Prometheus itself adds. */
+const SCRAPE_NAMES = ["up", "job", "instance"];
+const OPERATORS = ["and", "on", "by", "sum", "max", "avg", "count"];
+
+/** Every metric and label that a query names. */
+function namesIn(query: string): string[] {
+  const bare = query.replace(/"[^"]*"|\[[^\]]*\]/g, "");
+  return (bare.match(/\b[a-z_]\w*\b(?!\()/g) ?? []).filter((word) => ![...OPERATORS, ...SCRAPE_NAMES].includes(word));
+}
+
+async function freePort(): Promise<number> {
+  const server = createServer().listen(0, "127.0.0.1");
+  await once(server, "listening");
+  const { port } = server.address() as AddressInfo;
+  await once(server.close(), "close");
+  return port;
+}
+
+t.test("every metric and label that the dashboard and the alerts name is in /metrics", async (t) => {
+  const address = `127.0.0.1:${await freePort()}`;
+  const flags = `--backend fake -f examples --service-metrics --healthz-port 0 --metrics-bind-address ${address}`;
+  const main = join(ROOT, "dist/src/cli/main.js");
+  const daemon = spawn(process.execPath, [main, ...flags.split(" ")], { cwd: ROOT, stdio: "ignore" });
+  t.teardown(() => void daemon.kill());
+
+  const scrape = async (): Promise<string> => (await fetch(`http://${address}/metrics`)).text();
+  const metrics = await poll(
+    () => scrape().catch(() => ""),
+    (text) => text.includes("\nipvs_proxy_ready 1\n"),
+  );
+  const served = new Set(metrics.match(/^\w+|\w+(?==")/gm));
+  for (const queries of [dashboardQueries(), alertQueries()]) {
+    const named = new Set(queries.flatMap(namesIn));
+    t.ok(named.has("ipvs_proxy_watch_age_seconds"), "the queries were understood");
+    t.strictSame(
+      [...named].filter((name) => !served.has(name)),
+      [],
+    );
+  }
+});
