@@ -63,6 +63,15 @@ t.test("a snapshot keeps counts, routing, sysctls, families and a device without
   t.strictSame(await captureNode(await readSavedNode(t.testdir(filesOf(state))), sysctls), state);
 });
 
+t.test("a table that could not be printed stays unknown through a snapshot", async (t) => {
+  const files = filesOf(await capture(GOLDEN));
+  const rules = `${golden("iptables-save.txt")}# Table \`raw' is incompatible, use 'nft' tool.\n`;
+  const state = await capture(t.testdir({ ...files, "iptables-save.txt": rules }));
+  const { iptables } = await readSavedNode(t.testdir(filesOf(state)));
+  await t.rejects(iptables.readTable("IPv4", "raw"), { name: "KernelError", message: /incompatible/ });
+  t.ok((await iptables.readTable("IPv4", "nat")).has("KUBE-SERVICES"));
+});
+
 t.test("other programs' entries are read or passed over", async (t) => {
   const virtuals = parseIpvsadmSave(
     `-A -f 7 -6 -s wlc

@@ -41,8 +41,3 @@ export async function attempt(
     return [failure(check, error.message, isDenied ? GRANT_PRIVILEGES : fix)];
   }
 }
-
-/** The first few, and how many more. */
-export function some(items: readonly string[], most = 5): string {
-  return items.slice(0, most).join(", ") + (items.length > most ? ` and ${items.length - most} more` : "");
-}

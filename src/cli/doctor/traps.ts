@@ -10,9 +10,9 @@ import { count } from "../../plan/changes.js";
 import { silentLog } from "../../support/log.js";
 import { findIptablesModeLeftovers } from "../../sync/other-modes.js";
 import type { Preview } from "../../sync/preview.js";
-import { sortedBy } from "../inspect/output.js";
+import { some, sortedBy } from "../inspect/output.js";
 import { serverReports } from "../inspect/servers.js";
-import { ok, skipped, some, warning, type Finding } from "./finding.js";
+import { ok, skipped, warning, type Finding } from "./finding.js";
 
 /** Linux sends the first TCP keepalive after this long. */
 const KEEPALIVE_SECONDS = 7200;

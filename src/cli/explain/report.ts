@@ -2,7 +2,7 @@
 import { judge, matchingPort, type Reach, type Verdict } from "../../desired/endpoints.js";
 import type { Delivery, FrontEnd, FrontEndKind } from "../../desired/front-end.js";
 import type { Cause } from "../../desired/netfilter.js";
-import type { HealthCheck } from "../../desired/service.js";
+import type { DesiredService, HealthCheck } from "../../desired/service.js";
 import type { DesiredState } from "../../desired/state.js";
 import { traceSource } from "../../desired/trace.js";
 import type { ServiceWarning } from "../../desired/warnings.js";
@@ -29,6 +29,8 @@ export interface ServiceReport {
   readonly type: Service["type"];
   readonly skipped: string | null;
   readonly warnings: readonly ServiceWarning[];
+  /** Addresses and node ports of the Service that have no front end on this node. */
+  readonly unserved: readonly string[];
   readonly sourceRanges: readonly Cidr[];
   readonly healthCheck: HealthCheck | null;
   readonly frontEnds: readonly FrontEndReport[];
@@ -100,11 +102,27 @@ export function explainService(subject: Subject, seen: Inspection, source: Addre
     type: service.type,
     skipped: skipped ?? null,
     warnings: desired.warningsOf(key),
+    unserved: skipped === undefined ? unserved(subject.desired) : [],
     sourceRanges: service.sourceRanges,
     healthCheck: healthCheck ?? null,
     frontEnds: subject.frontEnds.map(explainFrontEnd),
     differences: operationsOf(key, desired, operations).flatMap(changesOf).map(formatChange),
   };
+}
+
+function unserved({ service, frontEnds }: DesiredService): string[] {
+  const served = new Set(frontEnds.map(({ virtual }) => virtual.address));
+  const proxied = new Set(service.ingress.filter(({ mode }) => mode === "Proxy").map(({ address }) => address));
+  const addresses = [...service.clusterIps, ...service.ingress.map(({ address }) => address), ...service.externalIps];
+  const nodePorts = service.ports.map(({ nodePort }) => nodePort).filter((port) => port !== 0);
+  const why = (address: Address): string =>
+    proxied.has(address) ? "its ipMode is Proxy" : "this node has no front end of its family for the Service";
+  return [
+    ...addresses.filter((address) => !served.has(address)).map((address) => `${address}: ${why(address)}`),
+    ...nodePorts
+      .filter((port) => !frontEnds.some(({ virtual }) => virtual.port === port))
+      .map((port) => `node port ${port}: no address of this node takes node ports`),
+  ];
 }
 
 function judged({ candidates, reach, reals, detour }: FrontEnd, { node }: DesiredState): EndpointReport[] {

@@ -45,6 +45,7 @@ function serviceBlocks(report: ServiceReport, sharedMatches: boolean): string[][
   const { service, skipped, sourceRanges, healthCheck, differences } = report;
   const facts = [
     ...(skipped === null ? report.warnings.map(({ message }) => `warning: ${message}`) : [`skipped: ${skipped}`]),
+    ...report.unserved.map((what) => `not served: ${what}`),
     ...(sourceRanges.length > 0 ? [`source ranges of the load balancer: ${sourceRanges.join(", ")}`] : []),
     ...Object.entries(healthCheck?.localEndpoints ?? {}).map(
       ([family, local]) =>

@@ -56,3 +56,8 @@ export function sortedBy<T>(items: Iterable<T>, keyOf: (item: T) => string): T[]
     .sort((a, b) => (a.key < b.key ? -1 : Number(a.key > b.key)))
     .map(({ item }) => item);
 }
+
+/** The first few, and how many more. */
+export function some(items: readonly string[], most = 5): string {
+  return items.slice(0, most).join(", ") + (items.length > most ? ` and ${items.length - most} more` : "");
+}

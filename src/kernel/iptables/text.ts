@@ -9,6 +9,13 @@ import { BUILT_IN_CHAINS, emptyTable, replacesChain, type Transactions } from ".
 /** A table is `incompatible` when it holds nftables rules that `iptables-save` cannot print. */
 export type SavedTables = ReadonlyMap<string, Table | "incompatible">;
 
+export class IncompatibleTableError extends KernelError {
+  constructor(operation: string) {
+    const advice = "use the host's version of iptables";
+    super("failed", operation, `the table is incompatible: iptables-save cannot print its nftables rules; ${advice}`);
+  }
+}
+
 const INCOMPATIBLE = /^# Table [`'](\w+)' is incompatible/;
 const CHAIN = /^:(\S+) \S+(?: \[\d+:\d+\])?$/;
 const RULE = /^(?:\[\d+:\d+\] )?-A (\S+) ?/;
@@ -41,10 +48,7 @@ export function parseIptablesSave(text: string, source: string): SavedTables {
 /** A table that was not printed has never been used. One that could not be printed is unknown, so this throws. */
 export function tableOf(saved: SavedTables, table: TableName, operation: string): Table {
   const chains = saved.get(table) ?? [];
-  if (chains === "incompatible") {
-    const detail = "the table holds nftables rules that iptables-save cannot print; use the host's version of iptables";
-    throw new KernelError("failed", operation, detail);
-  }
+  if (chains === "incompatible") throw new IncompatibleTableError(operation);
   return new Map([...emptyTable(table), ...chains]);
 }
 

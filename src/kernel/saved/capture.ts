@@ -1,12 +1,12 @@
 import type { Family } from "../../model/address.js";
 import type { SetHeader } from "../../model/ipset.js";
-import type { TableName } from "../../model/iptables.js";
+import type { Table, TableName } from "../../model/iptables.js";
 import { realKey, virtualKey } from "../../model/ipvs.js";
 import { CAPTURE_TABLE, SERVICE_DEVICE } from "../../model/network.js";
 import { KernelError } from "../errors.js";
 import { isKnownSetType } from "../ipset/canonical.js";
 import type { SetEntry } from "../ipset/text.js";
-import type { SavedTables } from "../iptables/text.js";
+import { IncompatibleTableError, type SavedTables } from "../iptables/text.js";
 import type { KernelReader } from "../kernel.js";
 import type { NodeState } from "./state.js";
 
@@ -58,7 +58,12 @@ async function readSet({ ipset }: KernelReader, header: SetHeader): Promise<SetE
 
 async function readTables({ iptables, families }: KernelReader, family: Family): Promise<SavedTables> {
   const names = families.includes(family) ? TABLES : [];
-  return new Map(await Promise.all(names.map(async (name) => [name, await iptables.readTable(family, name)] as const)));
+  const read = (name: TableName): Promise<Table | "incompatible"> =>
+    iptables.readTable(family, name).catch((error: unknown) => {
+      if (error instanceof IncompatibleTableError) return "incompatible";
+      throw error;
+    });
+  return new Map(await Promise.all(names.map(async (name) => [name, await read(name)] as const)));
 }
 
 function unless(code: KernelError["code"]): (error: unknown) => undefined {

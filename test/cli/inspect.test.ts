@@ -1,0 +1,230 @@
+// The read-only commands, run as a user runs them.
+import { execFile } from "node:child_process";
+import { cpSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { fileURLToPath } from "node:url";
+import t, { type Test } from "tap";
+import type { Finding } from "../../src/cli/doctor/finding.js";
+import type { Explanation } from "../../src/cli/explain/report.js";
+import type { VirtualReport } from "../../src/cli/inspect/servers.js";
+import { FakeApiServer, TOKEN, type ApiObject } from "../support/api-server.js";
+
+const MAIN = fileURLToPath(new URL("../../src/cli/main.js", import.meta.url));
+const GOLDEN = fileURLToPath(new URL("../../../test/fixtures/golden", import.meta.url));
+const SETTINGS = ["--hostname-override", "node-a", "--cluster-cidr", "10.244.0.0/16,fd00:244::/32"];
+const OBJECTS = ["-f", join(GOLDEN, "cluster.yaml"), ...SETTINGS];
+const CAPTURE = [...OBJECTS, "--state", GOLDEN];
+
+interface Result {
+  readonly status: number | null;
+  readonly stdout: string;
+  readonly stderr: string;
+}
+
+function cli(args: readonly string[], input = ""): Promise<Result> {
+  // Whoever runs the tests may have a cluster of their own, which no test may reach.
+  const env = { ...process.env, KUBERNETES_SERVICE_HOST: "", KUBECONFIG: join(GOLDEN, "absent"), NODE_OPTIONS: "" };
+  return new Promise((resolve) => {
+    const child = execFile(process.execPath, [MAIN, ...args], { env }, (_, stdout, stderr) =>
+      resolve({ status: child.exitCode, stdout, stderr }),
+    );
+    child.stdin?.on("error", () => undefined).end(input);
+  });
+}
+
+async function json<T>(args: readonly string[], input?: string): Promise<T> {
+  return JSON.parse((await cli([...args, "-o", "json"], input)).stdout) as T;
+}
+
+/** The capture, with lines added to some of its files. */
+function alteredCapture(t: Test, additions: Record<string, string>): string[] {
+  const directory = t.testdir();
+  cpSync(GOLDEN, directory, { recursive: true });
+  for (const [name, text] of Object.entries(additions)) writeFileSync(join(directory, name), text, { flag: "a" });
+  return [...OBJECTS, "--state", directory];
+}
+
+const service = (name: string, spec: object, metadata: object = {}): ApiObject => ({
+  apiVersion: "v1",
+  kind: "Service",
+  metadata: { name, namespace: "shop", ...metadata },
+  spec: { ports: [{ port: 80 }], ...spec },
+});
+const yaml = (...objects: object[]): string => objects.map((object) => JSON.stringify(object)).join("\n---\n");
+
+const DAMAGE = {
+  "ipvsadm-save.txt": `-a -t 10.96.0.20:80 -r 10.244.9.8:8080 -m -w 0
+    -A -t 10.96.0.21:81 -s rr
+    -a -t 10.96.0.21:81 -r 10.244.9.9:8080 -m -w 1
+    -A -t 198.51.100.5:443 -s wlc`,
+  "connections.txt": "TCP 10.96.0.20:80 10.244.9.8:8080 2 1\nTCP 10.96.0.21:81 10.244.9.9:8080 4 0",
+};
+
+t.jobs = 4;
+
+t.test("diff finds nothing to change on a node that kube-proxy programmed", async (t) => {
+  t.same(await cli(["diff", ...CAPTURE]), { status: 0, stdout: "No changes.\n", stderr: "" });
+});
+
+t.test("diff says what a removal would cut, and --service narrows it", async (t) => {
+  const flags = alteredCapture(t, DAMAGE);
+  const { status, stdout } = await cli(["diff", ...flags]);
+  t.equal(status, 1);
+  t.match(stdout, /^shop\/cart\n- virtual TCP 10\.96\.0\.21:81 .*cuts 4 open connections/m);
+  t.notMatch(stdout, /198\.51\.100\.5/, "a foreign server is left alone");
+  t.notOk(stdout.includes("\u001b"), "a pipe gets no colour");
+  t.has(await cli(["diff", "--service", "shop/db", ...flags]), { status: 0, stdout: "No changes.\n" });
+});
+
+t.test("diff --with shows what applying a manifest would do", async (t) => {
+  const annotations = { "ipvs-proxy/scheduler": "lc" };
+  const manifests = yaml(service("web", {}, { annotations }), service("new", {}));
+  const { status, stdout, stderr } = await cli(["diff", "--with", "-", ...CAPTURE], manifests);
+  t.equal(status, 1);
+  t.match(stdout, /^shop\/web\n~ virtual TCP 10\.96\.0\.20:80 scheduler rr => lc\n\n.*1 to change/);
+  t.match(stderr, /shop\/new: .*no cluster IP/);
+});
+
+t.test("diff --semantics strict names each Service affected, even on a shared address", async (t) => {
+  const sharer = service("sharer", { clusterIP: "10.96.0.99", externalIPs: ["198.18.1.25"] });
+  const plan = await json<{ schemaVersion: number; strictEffects: { service: string }[] }>(
+    ["diff", "--semantics", "strict", "--with", "-", ...CAPTURE],
+    yaml(sharer),
+  );
+  t.equal(plan.schemaVersion, 1);
+  const names = plan.strictEffects.map((each) => each.service.replace("shop/", ""));
+  t.same(names, ["db", "dual", "ingress", "legacy", "sharer", "vpn"]);
+});
+
+t.test("diff on an empty node says what it assumed", async (t) => {
+  const subsets = [{ addresses: [{ ip: "10.244.1.5" }], ports: [{ port: 8080 }] }];
+  const stray = { apiVersion: "v1", kind: "Endpoints", metadata: { name: "web" }, subsets };
+  const manifest = yaml(service("web", { clusterIP: "10.96.0.20" }), stray);
+  const { status, stdout, stderr } = await cli(["diff", "-f", "-", "--state", "empty"], manifest);
+  t.equal(status, 1);
+  t.match(stdout, /^\+ virtual TCP 10\.96\.0\.20:80/m);
+  t.match(stderr, /no Node named[^]*no Service, for default\/web[^]*no node ports/);
+});
+
+const MISTAKES: [string[], RegExp][] = [
+  [["diff", ...OBJECTS, "--state", join(GOLDEN, "..")], /ipvsadm-save\.txt is missing/],
+  [["diff", ...CAPTURE, "--service", "web"], /no Service default\/web; did you mean shop\/web\?/],
+  [["diff", "-f", "-", "--with", "-", "--state", "empty"], /cannot both read standard input/],
+  [["status", ...CAPTURE, "-o", "yaml"], /--output: expected one of text, json/],
+  [["explain", "10.96.0.20", ...CAPTURE], /expected NAMESPACE\/NAME, or an address and port/],
+  [["explain", "10.96.0.20:81", ...CAPTURE], /no Service is served at .*shop\/web has TCP 10\.96\.0\.20:80/],
+];
+for (const [args, message] of MISTAKES) {
+  t.test(`a mistake gets one line and exit 2: ${message.source}`, async (t) => {
+    const { status, stdout, stderr } = await cli(args);
+    t.same([status, stdout, stderr.trim().split("\n").length], [2, "", 1]);
+    t.match(stderr, message);
+  });
+}
+
+t.test("explain gives each endpoint's verdict, and where the kernel differs", async (t) => {
+  const slice = {
+    apiVersion: "discovery.k8s.io/v1",
+    kind: "EndpointSlice",
+    metadata: { namespace: "shop", name: "typo", labels: { "kubernetes.io/service-name": "zonal" } },
+    addressType: "IPv4",
+    ports: [{ name: "htp", port: 8080 }],
+    endpoints: [{ addresses: ["10.244.3.3"] }],
+  };
+  const annotated = service("zonal", {}, { annotations: { "ipvs-proxy/scheduler": "lc" } });
+  const { status, stdout } = await cli(["explain", "shop/zonal", "--with", "-", ...CAPTURE], yaml(slice, annotated));
+  t.equal(status, 0);
+  t.match(stdout, /10\.244\.1\.26:8080 .* used, weight 1/);
+  t.match(stdout, /10\.244\.2\.26:8080 .* not used: other zone/);
+  t.match(stdout, /10\.244\.3\.3 .* not used: port name mismatch .*"htp"/);
+  t.match(stdout, /The kernel differs.*\n {2}~ virtual .* rr => lc/);
+});
+
+t.test("explain follows a source through the rules", async (t) => {
+  const from = async (source: string): Promise<unknown> =>
+    (await json<Explanation>(["explain", "198.18.0.82:5432/tcp", "--from", source, ...CAPTURE])).services[0]
+      ?.frontEnds[0]?.source;
+  t.has(await from("203.0.113.7"), {
+    admitted: true,
+    decidedBy: { set: "KUBE-LOAD-BALANCER-SOURCE-CIDR" },
+    destinations: [{ endpoint: "10.244.2.32:5432", masqueradedBy: { set: "KUBE-LOAD-BALANCER" } }],
+  });
+  t.has(await from("203.0.113.200"), { admitted: false, decidedBy: { table: "filter" } });
+});
+
+t.test("explain says why a Service or an address is not served", async (t) => {
+  t.match((await cli(["explain", "shop/headless", ...CAPTURE])).stdout, /skipped: it is headless/);
+  t.match((await cli(["explain", "shop/cloud", ...CAPTURE])).stdout, /not served: .*ipMode is Proxy/);
+});
+
+t.test("status names Services, drains, leftovers and foreign servers", async (t) => {
+  const flags = alteredCapture(t, DAMAGE);
+  const { stdout } = await cli(["status", ...flags]);
+  t.match(stdout, /^TCP 10\.96\.0\.20:80 +rr +shop\/web cluster-ip$/m);
+  t.match(stdout, /-> 10\.244\.9\.8:8080 +0 +2 +1 +draining$/m);
+  t.match(stdout, /^TCP 10\.96\.0\.21:81 .*\(leftover\)$/m);
+  t.match(stdout, /^TCP 198\.51\.100\.5:443 +wlc +\(foreign\)$/m);
+});
+
+t.test("status works without the cluster", async (t) => {
+  const report = await json<{ virtuals: VirtualReport[]; notes: string[] }>(["status", "--state", GOLDEN, ...SETTINGS]);
+  t.equal(report.virtuals.length, 37);
+  t.has(report.virtuals[0], { owner: "unknown", service: null });
+  t.match(report.notes[0], /Service names are unknown/);
+});
+
+t.test("a snapshot replays as the original, and replaces only a snapshot", async (t) => {
+  const directory = t.testdir({ mine: { "cluster.yaml": "precious" } });
+  await cli(["snapshot", join(directory, "new"), ...OBJECTS, "--state", "empty"]);
+  const { replay } = await json<{ replay: string[] }>(["snapshot", join(directory, "new"), ...CAPTURE]);
+  t.same(await cli(["diff", ...replay]), { status: 0, stdout: "No changes.\n", stderr: "" });
+  t.notOk(readdirSync(join(directory, "new")).includes("routing.txt"), "what was unknown stays unknown");
+  t.equal((await cli(["snapshot", join(directory, "mine"), ...CAPTURE])).status, 2);
+  t.equal(readFileSync(join(directory, "mine", "cluster.yaml"), "utf8"), "precious");
+});
+
+t.test("doctor warns of traps, each with its fix", async (t) => {
+  const flags = alteredCapture(t, {
+    ...DAMAGE,
+    "snapshot.txt": "timeouts 900 120 300",
+    "sysctls.txt": "net.netfilter.nf_conntrack_count = 95\nnet.netfilter.nf_conntrack_max = 100",
+  });
+  const problems = async (...more: string[]): Promise<string[]> => {
+    const { findings } = await json<{ findings: Finding[] }>(["doctor", ...flags, ...more]);
+    return findings.filter(({ fix }) => fix !== null).map(({ level, check }) => `${level} ${check}`);
+  };
+  const lasting = ["fail sysctls", "warn conntrack"];
+  t.same(await problems(), [...lasting, "warn idle-timeout", "warn strict-arp", "warn unclaimed"]);
+  t.same(await problems("--ipvs-strict-arp", "--ipvs-tcp-timeout", "2h5m"), [...lasting, "warn unclaimed"]);
+});
+
+t.test("with an API server", async (t) => {
+  const api = await FakeApiServer.start();
+  t.teardown(() => api.close());
+  const directory = t.testdir();
+  const flags = ["--kubeconfig", api.writeKubeconfig(directory), "--state", "empty", ...SETTINGS];
+  const labels = { "service.kubernetes.io/service-proxy-name": "mesh" };
+  api.put(service("web", { clusterIP: "10.96.0.20" }), service("meshed", { clusterIP: "10.96.0.21" }, { labels }));
+
+  t.match((await cli(["explain", "shop/meshed", ...flags])).stdout, /skipped: .*another proxy/);
+
+  const saved = join(directory, "saved");
+  await cli(["snapshot", saved, ...flags]);
+  const everything = readdirSync(saved).map((name) => readFileSync(join(saved, name), "utf8"));
+  t.match(everything.join(), "10.96.0.20");
+  t.notMatch(everything.join(), TOKEN);
+
+  const unnamed = await cli(["doctor", ...flags]);
+  t.equal(unnamed.status, 1);
+  t.match(unnamed.stdout, /^fail +node-name: .*node-a.*\n +fix: set --hostname-override/m);
+  api.put({ kind: "Node", metadata: { name: "node-a" } });
+  t.equal((await cli(["doctor", ...flags])).status, 0);
+  api.forbidden.add("watch endpointslices");
+  t.match((await cli(["doctor", ...flags])).stdout, /^fail +api: .*watch endpointslices\n +fix: .*node-proxier/m);
+});
+
+for (const name of ["diff", "explain", "status", "snapshot", "doctor"]) {
+  t.test(`${name} --help has an example`, async (t) => {
+    t.match((await cli([name, "--help"])).stdout, `Example:\n  ipvs-proxy ${name} `);
+  });
+}
