@@ -80,6 +80,7 @@ function describe(raw: unknown, nested = false): string {
 
 async function findDocument(path: string, text: string, warnings: string[]): Promise<Record<string, unknown>> {
   const documents = (await parseYaml(path, text, warnings)).filter(isRecord);
+  if (documents.length === 0) throw new InputError(`${path}: is empty, or is not a YAML or JSON mapping`);
   // A kubeadm file holds several kinds.
   const [document, second] = documents.filter(({ kind }) => kind === HEADER.kind);
   if (document === undefined) {

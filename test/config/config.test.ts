@@ -159,7 +159,8 @@ t.test("an unknown field warns, and a bad value names its field", async (t) => {
     [`#${"x".repeat(2 ** 20)}`]: /at most 1 MiB/,
   };
   for (const [text, message] of Object.entries(cases)) await t.rejects(load(HEADER + text), message);
-  await t.rejects(load(""), /kind: expected KubeProxyConfiguration, got nothing/);
+  await t.rejects(load(""), /is empty, or is not a YAML or JSON mapping/);
+  await t.rejects(load("kind: ConfigMap"), /kind: expected KubeProxyConfiguration, got "ConfigMap"/);
   await t.rejects(load(HEADER.replace("alpha1", "")), /apiVersion: expected/);
   await t.rejects(configOf("--config", `${file}.absent`), /cannot read --config .*absent/);
 });
