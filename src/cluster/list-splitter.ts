@@ -1,6 +1,5 @@
 import { InputError } from "../support/errors.js";
 import type { Raw } from "./decode/fields.js";
-import { isRecord } from "./decode/fields.js";
 
 /** For one object in a list or a watch. etcd refuses objects over 1.5 MiB, which JSON can make a few times longer. */
 export const MAX_OBJECT_LENGTH = 16 * 1024 * 1024;
@@ -50,8 +49,7 @@ export class ListSplitter {
   end(): { items: unknown[]; envelope: Raw } {
     const items = this.drain(true);
     if (this.head !== undefined && !this.closed) throw new MalformedJson("the list ends before its last item");
-    const envelope = parseJson((this.head ?? "") + this.pending);
-    if (!isRecord(envelope)) throw new MalformedJson("expected a JSON object");
+    const envelope = parseJson((this.head ?? "") + this.pending) as Raw;
     return { items, envelope };
   }
 
@@ -66,7 +64,8 @@ export class ListSplitter {
 
   private takeHead(): boolean {
     const text = this.pending;
-    let at = text.indexOf("{") + 1;
+    let at = find(NOT_SPACE, text, 0) + 1;
+    if (at > 0 && text[at - 1] !== "{") throw new MalformedJson("expected a JSON object");
     while (at > 0 && (at = find(STRUCTURE, text, at)) >= 0) {
       const opening = matchAt(ITEMS_OPENING, text, at)?.[0];
       if (opening !== undefined) {

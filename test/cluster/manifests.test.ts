@@ -51,6 +51,16 @@ t.test("files as people have them", async (t) => {
   }
 });
 
+t.test("a large file is read whole, whether or not it can be streamed", async (t) => {
+  const items = Array.from({ length: 1200 }, (_, index) => rawService(`wéb-${index}`, { padding: "é".repeat(500) }));
+  const list = json({ items, kind: "List" });
+  for (const content of [list, `\ufeff${list}`, json(...items), `${list}\n# A comment makes it YAML.`]) {
+    const store = new ClusterStore("node-a");
+    await readManifests({ paths: [t.testdir({ "big.json": content })], store });
+    t.equal(keys(store).filter((key) => key.startsWith("default/wéb-")).length, items.length);
+  }
+});
+
 t.test("directories, and notes on what was assumed", async (t) => {
   const dir = t.testdir({
     "a.yaml": BOTH,

@@ -42,6 +42,7 @@ t.test("the list splitter agrees with JSON.parse on what is valid and on what it
     let expected: unknown;
     try {
       expected = JSON.parse(text);
+      assert.match(text, /^\s*\{/);
     } catch {
       assert.throws(() => split(text, chunkLength, batchLength), MalformedJson);
       return;

@@ -25,11 +25,15 @@ export function fileError(path: string, error: unknown): InputError {
   return new InputError(`${printable(path)}: ${problem}`, { cause: error });
 }
 
-export async function readBytes(path: string): Promise<Buffer> {
+/** Nothing for a pipe or a device, which tells no size and can be read only once. */
+export async function checkedSize(path: string): Promise<number | undefined> {
   const stats = await stat(path);
   if (stats.size > MAX_FILE_BYTES) throw tooLarge();
-  // A pipe or a device tells no size, and may never end.
-  return stats.isFile() ? readFile(path) : collectBytes(createReadStream(path));
+  return stats.isFile() ? stats.size : undefined;
+}
+
+export async function readBytes(path: string): Promise<Buffer> {
+  return (await checkedSize(path)) === undefined ? collectBytes(createReadStream(path)) : readFile(path);
 }
 
 export async function collectBytes(stream: AsyncIterable<Buffer | string>): Promise<Buffer> {
@@ -100,7 +104,7 @@ async function parseYaml(text: string, note: ((message: string) => void) | undef
   const schema = yaml.CORE_SCHEMA.extend({ implicit: [merge] });
 
   const load = (lastKeyWins: boolean): unknown[] => {
-    const options = { schema, json: lastKeyWins, maxDepth: MAX_NESTING };
+    const options = { schema, json: lastKeyWins, maxDepth: MAX_NESTING, maxTotalMergeKeys: MAX_ALIASED_VALUES };
     try {
       return yaml.loadAll(text, null, options);
     } catch (error) {

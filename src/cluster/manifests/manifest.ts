@@ -1,4 +1,5 @@
 // From one file's documents to the objects that matter to a proxy.
+import { createReadStream } from "node:fs";
 import { StringDecoder } from "node:string_decoder";
 import type { ClusterNode, EndpointSlice, Service } from "../../model/objects.js";
 import { systemClock } from "../../support/clock.js";
@@ -9,7 +10,7 @@ import { decodeNode } from "../decode/node.js";
 import { decodeService } from "../decode/service.js";
 import { decodeEndpoints, decodeSlice } from "../decode/slice.js";
 import { ListSplitter, MalformedJson } from "../list-splitter.js";
-import { MAX_NESTING, parseDocuments, toUtf8 } from "./documents.js";
+import { checkedSize, MAX_NESTING, parseDocuments, readBytes, toUtf8 } from "./documents.js";
 
 const API_VERSIONS = new Map([
   ["Service", "v1"],
@@ -18,6 +19,7 @@ const API_VERSIONS = new Map([
   ["EndpointSlice", "discovery.k8s.io/v1"],
 ]);
 const CHUNK_BYTES = 64 * 1024;
+const STREAM_ABOVE_BYTES = 1024 * 1024;
 
 export class Manifest {
   readonly services: Service[] = [];
@@ -33,16 +35,17 @@ export class Manifest {
     readonly blank = false,
   ) {}
 
+  static async read(path: string): Promise<Manifest> {
+    const large = ((await checkedSize(path)) ?? 0) > STREAM_ABOVE_BYTES;
+    const streamed = large ? await new Manifest(path).tryJsonList(createReadStream(path)) : undefined;
+    return streamed ?? Manifest.parse(path, await readBytes(path));
+  }
+
   static async parse(source: string, bytes: Buffer): Promise<Manifest> {
     const utf8 = toUtf8(bytes);
-    if (/^\s*\{/.test(utf8.toString("latin1", 0, 256))) {
-      try {
-        return await new Manifest(source).addJsonList(utf8);
-      } catch (error) {
-        // It may yet be several JSON values, or YAML in flow style.
-        if (!(error instanceof MalformedJson)) throw error;
-      }
-    }
+    const list = await new Manifest(source).tryJsonList(chunksOf(utf8));
+    if (list) return list;
+
     const text = utf8.toString();
     const manifest = new Manifest(source, !/\S/.test(text));
     const documents = await parseDocuments(text, (message) => manifest.note(message));
@@ -52,8 +55,19 @@ export class Manifest {
     return manifest;
   }
 
+  /** Gives nothing if the text is not one JSON object. It may yet be several, or YAML. */
+  private async tryJsonList(chunks: AsyncIterable<Buffer>): Promise<this | undefined> {
+    try {
+      await this.addJsonList(chunks);
+      return this;
+    } catch (error) {
+      if (error instanceof MalformedJson) return undefined;
+      throw error;
+    }
+  }
+
   /** A cluster's dump is decoded a batch at a time, which bounds memory and lets the event loop turn. */
-  private async addJsonList(bytes: Buffer): Promise<this> {
+  private async addJsonList(chunks: AsyncIterable<Buffer>): Promise<void> {
     const splitter = new ListSplitter();
     const decoder = new StringDecoder();
     // The items of a typed list take their kind from the list, which may state it after them.
@@ -64,15 +78,11 @@ export class Manifest {
       if (isRecord(item) && isAbsent(item.kind)) untyped.set(place, item);
       else this.add(item, place, undefined, 1);
     };
-    for (let at = 0; at < bytes.length; at += CHUNK_BYTES) {
-      if (at > 0) await systemClock.breathe();
-      splitter.push(decoder.write(bytes.subarray(at, at + CHUNK_BYTES))).forEach(take);
-    }
+    for await (const chunk of chunks) splitter.push(decoder.write(chunk)).forEach(take);
     const { items, envelope } = splitter.end();
     items.forEach(take);
     for (const [place, item] of untyped) this.add(item, place, itemKind(envelope), 1);
     this.add(envelope, "document 1", undefined, 0);
-    return this;
   }
 
   private add(value: unknown, place: string, impliedKind: string | undefined, depth: number): void {
@@ -125,4 +135,11 @@ export class Manifest {
 /** `Service` for a `ServiceList`. */
 function itemKind({ kind }: Raw): string | undefined {
   return typeof kind === "string" ? /^(.+)List$/.exec(kind)?.[1] : undefined;
+}
+
+async function* chunksOf(bytes: Buffer): AsyncIterable<Buffer> {
+  for (let at = 0; at < bytes.length; at += CHUNK_BYTES) {
+    if (at > 0) await systemClock.breathe();
+    yield bytes.subarray(at, at + CHUNK_BYTES);
+  }
 }

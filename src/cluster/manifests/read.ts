@@ -6,7 +6,7 @@ import type { ObjectName } from "../decode/fields.js";
 import { printable } from "../decode/fields.js";
 import type { ClusterStore } from "../store.js";
 import { ownerOf } from "../store.js";
-import { collectBytes, fileError, readBytes } from "./documents.js";
+import { collectBytes, fileError } from "./documents.js";
 import { Manifest } from "./manifest.js";
 
 export const STANDARD_INPUT = "-";
@@ -51,8 +51,8 @@ export async function loadAll({ paths, stdin }: ManifestOptions): Promise<{ mani
 export async function loadManifest(path: string, stdin: ManifestOptions["stdin"]): Promise<Manifest> {
   const source = path === STANDARD_INPUT ? "standard input" : path;
   try {
-    const bytes = await (path === STANDARD_INPUT ? collectBytes(stdin ?? process.stdin) : readBytes(path));
-    return await Manifest.parse(source, bytes);
+    if (path !== STANDARD_INPUT) return await Manifest.read(path);
+    return await Manifest.parse(source, await collectBytes(stdin ?? process.stdin));
   } catch (error) {
     throw fileError(source, error);
   }
