@@ -52,7 +52,7 @@ export interface KnownSet {
   readonly family: Family;
   readonly spec: SetSpec;
   readonly own: boolean;
-  /** Membership switches masquerading off, so it must not outlast or precede the remote real servers. */
+  /** Membership takes traffic past masquerading or past IPVS, so it is added late and deleted early. */
   readonly exempts: boolean;
 }
 
@@ -65,7 +65,7 @@ function define(role: SetRole, family: Family): KnownSet {
   const [base, type] = CATALOGUE[role];
   const name = family === "IPv4" ? base : base.replace(/^(KUBE|IPVS-PROXY)-/, "$1-6-").slice(0, LONGEST_SET_NAME);
   const spec = type === "bitmap:port" ? { name, type } : { name, type, family, maxElements: STANDARD_MAX_ELEMENTS };
-  const exempts = role === "loadBalancerLocal" || role.startsWith("nodePortLocal");
+  const exempts = role === "detoured" || role === "loadBalancerLocal" || role.startsWith("nodePortLocal");
   return { name, role, family, spec, own: base.startsWith(OWN_PREFIX), exempts };
 }
 

@@ -1,9 +1,10 @@
 // Whether a front end's firewall and masquerade entries are in the kernel. Until they are, it must gain no traffic.
 import type { FrontEnd, Need } from "../desired/front-end.js";
 import { captureRule, DISPATCH_CHAIN, JUMPS, NODE_BLOCK_CHAIN, sharedChains } from "../desired/rules.js";
-import { nodePortMember, portMember, SETS, type SetMember } from "../desired/sets.js";
+import { nodePortMember, portMember, SETS, type KnownSet } from "../desired/sets.js";
 import type { DesiredState } from "../desired/state.js";
 import type { Family } from "../model/address.js";
+import type { Member } from "../model/ipset.js";
 import { withoutComments, type Rule } from "../model/iptables.js";
 import { sameMarkRule, type ObservedState } from "./observed.js";
 
@@ -41,22 +42,26 @@ export class Guards {
   }
 
   /** Whether its in-cluster clients go where they should. */
-  hasDetour({ detour, family }: FrontEnd): boolean {
+  hasDetour({ detour, family, virtual }: FrontEnd): boolean {
     if (detour === undefined) return true;
-    const held = this.observed.table(family, "nat")?.get(detour.chain);
     return (
-      this.coverageOf(family).ownRules.has(withoutComments(detour.dispatch)) && held?.join() === detour.rules.join()
+      this.observed.sets.get(SETS[family].detoured.name)?.members.has(portMember(virtual)) === true &&
+      this.coverageOf(family).ownRules.has(withoutComments(detour.dispatch)) &&
+      this.observed.table(family, "nat")?.get(detour.chain)?.join() === detour.rules.join()
+    );
+  }
+
+  /** Whether the kernel may hold a member that nobody wants. */
+  isSurplus(set: KnownSet, member: Member): boolean {
+    return (
+      this.observed.sets.get(set.name)?.members.mayHave(member) === true && !this.desired.membersOf(set).has(member)
     );
   }
 
   private isWronglyExempt({ kind, family, virtual }: FrontEnd): boolean {
-    if (kind !== "load-balancer" && kind !== "node-port") return false;
-    const { set, member }: SetMember =
-      kind === "load-balancer"
-        ? { set: SETS[family].loadBalancerLocal, member: portMember(virtual) }
-        : { set: SETS[family][`nodePortLocal${virtual.protocol}`], member: nodePortMember(virtual) };
+    if (kind === "load-balancer") return this.isSurplus(SETS[family].loadBalancerLocal, portMember(virtual));
     return (
-      this.observed.sets.get(set.name)?.members.mayHave(member) === true && !this.desired.membersOf(set).has(member)
+      kind === "node-port" && this.isSurplus(SETS[family][`nodePortLocal${virtual.protocol}`], nodePortMember(virtual))
     );
   }
 

@@ -3,6 +3,7 @@ import type { Scope } from "../desired/scope.js";
 import { KNOWN_SETS, SCRATCH_SET, STANDARD_MAX_ELEMENTS, type KnownSet } from "../desired/sets.js";
 import type { DesiredState } from "../desired/state.js";
 import type { Member } from "../model/ipset.js";
+import type { VirtualKey } from "../model/ipvs.js";
 import type { ServiceKey } from "../model/objects.js";
 import type { ObservedSet, ObservedState } from "./observed.js";
 import type { Operation, Step } from "./operation.js";
@@ -61,9 +62,11 @@ function planMembers(
   const consider = (cause: ServiceKey | undefined, member: Member): void => {
     if (wanted.has(member)) {
       if (held?.members.has(member)) return;
-      const live = set.exempts && [...wanted.ownersOf(member)].some((key) => observed.virtuals.has(key));
+      // A new virtual server is better exempt from its first packet. A detour carries traffic by itself.
+      const isLive = (key: VirtualKey): boolean => set.role === "detoured" || observed.virtuals.has(key);
+      const late = set.exempts && [...wanted.ownersOf(member)].some(isLive);
       const service = cause ?? desired.firstOwner(wanted, member);
-      added.push({ kind: "add-member", step: live ? "exempt" : "members", service, set: set.name, member });
+      added.push({ kind: "add-member", step: late ? "exempt" : "members", service, set: set.name, member });
     } else if (held?.members.mayHave(member)) {
       const step: Step = set.exempts ? "members" : "forget";
       removed.push({ kind: "delete-member", step, service: cause, set: set.name, member });

@@ -1,7 +1,7 @@
 // Whether an operation may go ahead, given what earlier steps achieved. What depends on a failed step is skipped.
 import type { Claims } from "../desired/claims.js";
 import { isServing } from "../desired/endpoints.js";
-import { KNOWN_SETS, OWN_PREFIX, portMember, type KnownSet } from "../desired/sets.js";
+import { KNOWN_SETS, OWN_PREFIX, portMember, SETS, type KnownSet } from "../desired/sets.js";
 import type { DesiredState } from "../desired/state.js";
 import type { Address, Family } from "../model/address.js";
 import type { Member } from "../model/ipset.js";
@@ -45,7 +45,9 @@ export class Preconditions {
         if (!set || !held || !isUsable(held, set)) return false;
         if (set.role === "bound" && operation.step === "forget" && observed.bound.mayHave(operation.member))
           return false;
-        return operation.step === "members" || !this.isUnsettled(subjectOf(set, operation.member));
+        if (operation.step === "members") return true;
+        const subject = subjectOf(set, operation.member);
+        return !this.isUnsettled(subject) && !this.now.guards.isSurplus(SETS[set.family].detoured, subject);
       }
       case "bind-address":
         return observed.hasDevice && this.mayExpose(operation.address, desired.bound);

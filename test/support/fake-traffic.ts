@@ -12,7 +12,6 @@ import { ALL_TABLES } from "../../src/plan/rules.js";
 /** The real servers that may get it, sorted, each followed by " masqueraded" if it is. Empty if none does. */
 export function connect(kernel: FakeKernel, source: string, key: string): string[] {
   const virtual = parseVirtualKey(key)!;
-  if (!kernel.ipvs.virtual(key)) return [];
   const family = familyOf(virtual.address);
   const local = kernel.links.addresses();
   const netfilter: Netfilter = {
