@@ -21,8 +21,9 @@ export interface ReporterOptions extends Pick<Surroundings, "config" | "log"> {
   readonly onPersistentDrift: () => void;
 }
 
+/** A rival writes only when the cluster changes, so the checks that find damage need not be in a row. */
 const PERSISTENT_DRIFT_CHECKS = 3;
-const CHECKS_BETWEEN_SUSPICIONS = 20;
+const CHECKS_REMEMBERED = 20;
 /** One fault can fail every Service at once. */
 const FAILURE_LINES_PER_WINDOW = 50;
 const FAILURE_WINDOW_MS = 10_000;
@@ -32,7 +33,10 @@ export class Reporter implements SyncObserver {
   private readonly healthChecks: HealthCheckPorts;
   private ready = false;
   private drifted = false;
-  private driftedChecks = 0;
+  private checks = 0;
+  /** The numbers of the recent checks that found damage. */
+  private driftedChecks: number[] = [];
+  private suspectedAt = -Infinity;
   private failureWindow = { openedAt: -Infinity, failures: 0 };
 
   constructor(private readonly options: ReporterOptions) {
@@ -98,9 +102,14 @@ export class Reporter implements SyncObserver {
 
   driftChecked(durationMs: number): void {
     this.options.metrics.driftChecks.observe("", durationMs / 1000);
-    this.driftedChecks = this.drifted ? this.driftedChecks + 1 : 0;
+    const check = ++this.checks;
+    if (!this.drifted) return;
     this.drifted = false;
-    if (this.driftedChecks % CHECKS_BETWEEN_SUSPICIONS === PERSISTENT_DRIFT_CHECKS) this.options.onPersistentDrift();
+    const isRecent = (earlier: number): boolean => check - earlier < CHECKS_REMEMBERED;
+    this.driftedChecks = [...this.driftedChecks.filter(isRecent), check];
+    if (this.driftedChecks.length < PERSISTENT_DRIFT_CHECKS || isRecent(this.suspectedAt)) return;
+    this.suspectedAt = check;
+    this.options.onPersistentDrift();
   }
 
   flowsCleaned(family: Family, deleted: number, durationMs: number): void {

@@ -275,10 +275,13 @@ t.test("out of the host's sight, damage that keeps coming frees the metrics port
   const daemon = await start(t, { guard, args: ["--ipvs-sync-period=1s"] });
   await daemon.ready();
   const { kernel } = daemon;
+  let steps = 0;
   await until(
     () => daemon.logged().includes("freeing the metrics port"),
     () => {
-      kernel.applyNow(kernel.ipvs.virtuals().map((virtual) => ({ kind: "delete-virtual", virtual })));
+      // Clean checks come in between, as a rival writes only when the cluster changes.
+      if (steps++ % 30 === 0)
+        kernel.applyNow(kernel.ipvs.virtuals().map((virtual) => ({ kind: "delete-virtual", virtual })));
       return daemon.clock.advance(100);
     },
   );
