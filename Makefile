@@ -1,4 +1,4 @@
-.PHONY: build run test e2e image-check lint format clean
+.PHONY: build run test e2e bench soak image-check lint format clean
 
 node_modules/.package-lock.json: package-lock.json
 	npm ci --ignore-scripts --no-audit --no-fund
@@ -15,6 +15,16 @@ test: node_modules/.package-lock.json
 
 e2e: build
 	node dist/hack/run-tests.js e2e $(ARGS)
+
+bench: build
+	node dist/hack/bench/peers.js $(ARGS)
+
+# native, large-node, kernel-costs or lists: see docs/performance.md.
+bench-%: build
+	node dist/hack/bench/$*.js $(ARGS)
+
+soak: build
+	node dist/hack/soak.js $(ARGS)
 
 image-check: build
 	node dist/hack/image-check.js

@@ -1,0 +1,52 @@
+/** `make bench-large-node`: a first start, a restart and an idle spell on a real kernel that holds many Services. */
+import { setTimeout as sleep } from "node:timers/promises";
+import { parseArgs } from "node:util";
+import { enterLab, IPVS_PROXY } from "../lab/lab.js";
+import { API_SERVER } from "../lab/topology.js";
+import { now, progress, publish, wholeNumber } from "./figures.js";
+import { NODE_FLAGS } from "./subject.js";
+import { SyntheticCluster } from "./synthetic-cluster.js";
+import { cpuOf, memoryMbOf, metricOf } from "./usage.js";
+
+const IDLE_SECONDS = 90;
+const DRIFT_CHECKS = "ipvs_proxy_drift_check_duration_seconds";
+
+const { values } = parseArgs({ options: { services: { type: "string", default: "20000" } } });
+const services = wholeNumber("services", values.services);
+const lab = await enterLab({ controlPlane: false, memory: "4G", limitSeconds: 3600 });
+const { node } = lab;
+const cluster = new SyntheticCluster({ services, endpoints: 5 });
+const flags = [`--master=${await cluster.listen(API_SERVER)}`, "--conntrack-max-per-core=0", ...NODE_FLAGS];
+
+async function start() {
+  const startedAt = now();
+  const proxy = await lab.start([IPVS_PROXY, ...flags].join(" "));
+  await proxy.runsUntil("it is ready", () => proxy.log().includes("Ready:"), { limitMs: 3_000_000, pauseMs: 250 });
+  const figures = {
+    seconds: (now() - startedAt) / 1000,
+    cpuSeconds: await cpuOf(node, proxy.pid),
+    writes: await metricOf(node, "ipvs_proxy_kernel_writes_total"),
+    peakMb: await memoryMbOf(node, proxy.pid, "VmHWM"),
+  };
+  return { proxy, figures };
+}
+
+const first = await start();
+progress("first start", first.figures);
+await first.proxy.stop();
+const { proxy, figures: restart } = await start();
+progress("restart", restart);
+
+const before = await cpuOf(node, proxy.pid);
+await sleep(IDLE_SECONDS * 1000);
+const after = await cpuOf(node, proxy.pid);
+const checks = await metricOf(node, `${DRIFT_CHECKS}_count`);
+const idle = {
+  percentOfCore: (100 * (after.total - before.total)) / IDLE_SECONDS,
+  kernelPercentOfCore: (100 * (after.kernel - before.kernel)) / IDLE_SECONDS,
+  checks,
+  secondsPerCheck: (await metricOf(node, `${DRIFT_CHECKS}_sum`)) / checks,
+  peakMb: await memoryMbOf(node, proxy.pid, "VmHWM"),
+};
+publish({ services, firstStart: first.figures, restart, idle });
+cluster.close();

@@ -1,0 +1,139 @@
+/** An API server of made-up Services, with objects as wordy as a real cluster's. It only lists and watches. */
+import { once } from "node:events";
+import { createServer, type IncomingMessage, type ServerResponse } from "node:http";
+import type { AddressInfo } from "node:net";
+import { gzipSync } from "node:zlib";
+import { range } from "./figures.js";
+
+export interface Shape {
+  readonly services: number;
+  /** For each Service. */
+  readonly endpoints: number;
+  readonly protocol?: "TCP" | "UDP";
+}
+
+/** As the EndpointSlice controller packs them. */
+const SLICE_SIZE = 100;
+const NODES = 250;
+const CREATED = "2025-01-01T00:00:00Z";
+
+const numbered = (second: number, index: number): string =>
+  `10.${second + (index >> 16)}.${(index >> 8) & 255}.${index & 255}`;
+export const clusterIp = (index: number): string => numbered(96, index + 256);
+export const podIp = (index: number): string => numbered(128, index);
+
+const uid = (index: number): string => `${(Math.imul(index, 2654435761) >>> 0).toString(16)}-7d1c-4e0b-9a55-${index}`;
+const namespaceOf = (service: number): string => `team-${service % 100}`;
+
+function metadata(service: number, name: string, labels: object, managed: readonly string[]): object {
+  const fieldsV1 = Object.fromEntries(managed.map((field) => [`f:${field}`, {}]));
+  return {
+    name,
+    namespace: namespaceOf(service),
+    uid: uid(service),
+    resourceVersion: "1",
+    creationTimestamp: CREATED,
+    labels: { app: `app-${service}`, ...labels },
+    managedFields: [{ manager: "bench", operation: "Update", time: CREATED, fieldsType: "FieldsV1", fieldsV1 }],
+  };
+}
+
+export class SyntheticCluster {
+  /** For each Service, the numbers of its pods. */
+  private readonly pods: number[][];
+  private readonly server = createServer((request, response) => this.answer(request, response));
+  private readonly sliceWatches = new Set<ServerResponse>();
+  private readonly lists = new Map<string, Buffer>();
+  private nextPod = 0;
+  private version = 1;
+
+  constructor(readonly shape: Shape) {
+    this.pods = range(shape.services).map(() => range(shape.endpoints).map(() => this.nextPod++));
+  }
+
+  /** Returns its URL. The lists are made now, so that making them is in nobody's start-up time. */
+  async listen(host = "127.0.0.1"): Promise<string> {
+    for (const [resource, items] of Object.entries(this.objects())) {
+      this.lists.set(resource, gzipSync(JSON.stringify({ metadata: { resourceVersion: "1" }, items }), { level: 1 }));
+    }
+    await once(this.server.listen(0, host), "listening");
+    return `http://${host}:${(this.server.address() as AddressInfo).port}`;
+  }
+
+  close(): void {
+    this.server.close().closeAllConnections();
+  }
+
+  objects(): Record<"services" | "endpointslices" | "nodes", object[]> {
+    const services = range(this.shape.services);
+    const slices = range(Math.ceil(this.shape.endpoints / SLICE_SIZE));
+    const status = { addresses: [{ type: "InternalIP", address: "192.0.2.10" }] };
+    return {
+      services: services.map((service) => this.service(service)),
+      endpointslices: services.flatMap((service) => slices.map((slice) => this.slice(service, slice))),
+      nodes: [{ apiVersion: "v1", kind: "Node", metadata: { name: "node-a" }, status }],
+    };
+  }
+
+  /** Puts a new pod in place of one of a Service's, tells the watchers, and returns the new address. */
+  replacePod(service: number, position = 0): string {
+    const pod = this.nextPod++;
+    this.pods[service]?.splice(position, 1, pod);
+    const slice = this.slice(service, Math.floor(position / SLICE_SIZE));
+    const object = { ...slice, metadata: { ...slice.metadata, resourceVersion: String(++this.version) } };
+    for (const watch of this.sliceWatches) watch.write(`${JSON.stringify({ type: "MODIFIED", object })}\n`);
+    return podIp(pod);
+  }
+
+  private answer(request: IncomingMessage, response: ServerResponse): void {
+    const { pathname, searchParams } = new URL(request.url ?? "", "http://localhost");
+    const resource = pathname.split("/").at(-1) ?? "";
+    if (request.method === "POST") response.end("{}");
+    else if (!searchParams.has("watch")) response.setHeader("content-encoding", "gzip").end(this.lists.get(resource));
+    else {
+      const bookmark = (): unknown => {
+        const object = { metadata: { resourceVersion: String(this.version) } };
+        return response.write(`${JSON.stringify({ type: "BOOKMARK", object })}\n`);
+      };
+      const bookmarks = setInterval(bookmark, 30_000);
+      response.on("close", () => (clearInterval(bookmarks), this.sliceWatches.delete(response))).flushHeaders();
+      if (resource === "endpointslices") this.sliceWatches.add(response);
+    }
+  }
+
+  private service(index: number): object {
+    const { protocol = "TCP" } = this.shape;
+    const spec = {
+      ports: [{ name: "main", protocol, port: 80, targetPort: 8080 }],
+      selector: { app: `app-${index}` },
+      clusterIP: clusterIp(index),
+      clusterIPs: [clusterIp(index)],
+      type: "ClusterIP",
+      sessionAffinity: "None",
+      ipFamilies: ["IPv4"],
+      ipFamilyPolicy: "SingleStack",
+      internalTrafficPolicy: "Cluster",
+    };
+    const head = metadata(index, `app-${index}`, {}, Object.keys(spec));
+    return { apiVersion: "v1", kind: "Service", metadata: head, spec, status: { loadBalancer: {} } };
+  }
+
+  private slice(service: number, index: number) {
+    const { protocol = "TCP" } = this.shape;
+    const name = `app-${service}`;
+    const pods = this.pods[service]?.slice(index * SLICE_SIZE, (index + 1) * SLICE_SIZE) ?? [];
+    const body = {
+      addressType: "IPv4",
+      endpoints: pods.map((pod) => ({
+        addresses: [podIp(pod)],
+        conditions: { ready: true, serving: true, terminating: false },
+        targetRef: { kind: "Pod", namespace: namespaceOf(service), name: `${name}-${pod}`, uid: uid(pod) },
+        nodeName: pod % NODES === 0 ? "node-a" : `node-${pod % NODES}`,
+        zone: `zone-${pod % 3}`,
+      })),
+      ports: [{ name: "main", protocol, port: 8080 }],
+    };
+    const head = metadata(service, `${name}-${index}`, { "kubernetes.io/service-name": name }, Object.keys(body));
+    return { apiVersion: "discovery.k8s.io/v1", kind: "EndpointSlice", metadata: head, ...body };
+  }
+}
