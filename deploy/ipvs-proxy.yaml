@@ -59,6 +59,8 @@ spec:
       initContainers:
         # Loads modules and writes sysctls, so that the daemon needs no right to.
         - name: init
+          # The kernel loads other modules on demand, but not these. A host that uses nft may lack them.
+          command: [sh, -c, 'modprobe -qa ip_tables ip6_tables; exec ipvs-proxy "$@"', init]
           image: "ipvs-proxy:0.1.0"
           imagePullPolicy: IfNotPresent
           args:

@@ -37,6 +37,8 @@ spec:
       initContainers:
         # Loads modules and writes sysctls, so that the daemon needs no right to.
         - name: init
+          # The kernel loads other modules on demand, but not these. A host that uses nft may lack them.
+          command: [sh, -c, 'modprobe -qa ip_tables ip6_tables; exec ipvs-proxy "$@"', init]
           {{- include "ipvs-proxy.command" (dict "root" . "verb" "--init-only") | nindent 10 }}
             - name: modules
               mountPath: /lib/modules
