@@ -26,7 +26,7 @@ export function describeLeftovers(iptables: readonly IptablesModeLeftovers[], nf
     leftovers.push({
       mode: "iptables",
       found: `${chains.length} chains, such as ${chains[0]}`,
-      fix: "stop ipvs-proxy, run 'kube-proxy --cleanup' and start it again; or reboot the node",
+      fix: "stop ipvs-proxy, run 'kube-proxy --cleanup' twice (the first run reports errors) and start it again; or reboot the node",
     });
   }
   const tables = nftables.map((family) => `table ${family === "IPv4" ? "ip" : "ip6"} ${NFTABLES_MODE_TABLE}`);
