@@ -34,6 +34,9 @@ function testSources(): string[] {
     .sort();
 }
 
+/** These take longest, so they go first, and no core idles at the end. */
+const isEmulated = (source: string): boolean => source.startsWith("test/e2e/nft");
+
 const compiled = (source: string): string => join("dist", source.replace(/\.ts$/, ".js"));
 
 function report(source: string, result: FileResult, verbose: boolean): void {
@@ -62,7 +65,8 @@ async function main(): Promise<number> {
   }
   const queue = testSources()
     .filter(suite.holds)
-    .filter((source) => filters.length === 0 || filters.some((part) => source.includes(part)));
+    .filter((source) => filters.length === 0 || filters.some((part) => source.includes(part)))
+    .sort((a, b) => Number(isEmulated(b)) - Number(isEmulated(a)));
 
   if (values.coverage) {
     const tap = [join("node_modules", "tap", "dist", "esm", "run.mjs"), "--allow-incomplete-coverage"];

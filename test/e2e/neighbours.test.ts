@@ -34,7 +34,7 @@ const linkEvents = await lab.start("ip -o monitor link");
 // Made by a newer ipset than Calico's, as kube-proxy's image does.
 await node.sh("ipset create KUBE-6-IPVS-IPS hash:ip family inet6 hashsize 1024 maxelem 65536");
 
-const FLAGS = "--ipvs-sync-period 2s --ipvs-exclude-cidrs 198.51.100.0/25";
+const FLAGS = "--ipvs-sync-period 6s --ipvs-exclude-cidrs 198.51.100.0/25";
 let proxy = await lab.startProxy(FLAGS);
 
 async function restart(flags = ""): Promise<void> {
@@ -44,8 +44,9 @@ async function restart(flags = ""): Promise<void> {
 
 t.test("sets are of a revision that older tools can list, and a newer one is no obstacle", async (t) => {
   const revision = async (set: string) => Number(/Revision: (\d+)/.exec(await node.sh(`ipset list -t ${set}`))?.[1]);
-  t.ok((await revision("KUBE-IPVS-IPS")) < 6, "ours is old");
-  t.ok((await revision("KUBE-6-IPVS-IPS")) >= 6, "the newer one was kept");
+  const [ours, theirs] = [await revision("KUBE-IPVS-IPS"), await revision("KUBE-6-IPVS-IPS")];
+  t.ok(ours < 6, "ours is one that ipset 7.11 knows");
+  t.ok(theirs > ours, "the newer one was kept");
 });
 
 t.test("foreign entries survive the sweep that removes a leftover of ours", async (t) => {

@@ -16,6 +16,7 @@ export async function followOtherMode(t: Test, lab: Lab, mode: "iptables" | "nft
   t.not(commands.length, 0, "the log says what was found, and what to run", { advice });
   await warned.stop();
 
+  if (advice.includes("twice")) await lab.node.run(commands.join("\n"));
   await lab.node.sh(commands.join("\n"));
   const proxy = await lab.startProxy();
   await packetChecks(lab).reaches(t, service.clusterIp("client"), [IPV4.local2]);
