@@ -80,15 +80,18 @@ function build(): void {
 }
 
 if (!process.env.LAB_DIR) build();
+const MOUNTS = ["/proc", "/sys", "/dev", "/run", "/lib/modules", process.env.LAB_DIR ?? "/"];
+for (const place of MOUNTS) mkdirSync(join(IMAGE, place), { recursive: true });
 const lab = await enterLab();
 
 t.test("the image carries packets", async (t) => {
   const entrypoint = (JSON.parse(steps.find(({ verb }) => verb === "ENTRYPOINT")?.rest ?? "") as string[]).join(" ");
   const inImage = `env PATH=${PATH} chroot ${IMAGE}`;
-  for (const directory of ["/proc", "/sys", "/dev", "/run", lab.dir]) {
-    mkdirSync(join(IMAGE, directory), { recursive: true });
+  for (const place of MOUNTS) {
+    await lab.node.sh(`mount --bind ${place} ${join(IMAGE, place)}`);
   }
-  await lab.node.sh(`for place in /proc /sys /dev /run ${lab.dir}; do mount --bind $place ${IMAGE}$place; done`);
+  // The image's default is nft and this node's is legacy. A kubelet leaves this chain to say so.
+  await lab.node.sh("iptables -t mangle -N KUBE-IPTABLES-HINT");
   for (const backend of ["legacy", "nft"]) {
     t.match(await lab.node.sh(`${inImage} sh -c 'command -v ip6tables-${backend}-restore'`), backend);
   }
