@@ -62,6 +62,7 @@ export class Lab {
   async startProxy(flags = "", program = IPVS_PROXY): Promise<NodeProcess> {
     const proxy = await this.launchProxy(flags, program);
     await this.settle(proxy);
+    if (program === IPVS_PROXY) await this.ready(proxy);
     return proxy;
   }
 
@@ -78,12 +79,13 @@ export class Lab {
   }
 
   /**
-   * Returns once the proxy has programmed every earlier change, by adding two marker Services in turn. The first may
-   * answer in the middle of a pass; the second cannot answer before that pass has ended.
+   * Returns once the proxy has made a pass over every earlier change, by adding two marker Services in turn. The first
+   * may answer in the middle of that pass; the second cannot. A change that needs a new rule may still be under way.
+   * kube-proxy makes separate passes for each family.
    */
-  async settle(proxy: NodeProcess): Promise<void> {
+  async settle(proxy: NodeProcess, net = IPV4): Promise<void> {
     for (let markers = 0; markers < 2; markers++) {
-      const target = { ...(await this.service([IPV4.local1])).clusterIp("client"), timeoutMs: 200 };
+      const target = { ...(await this.service([net.local1])).clusterIp("client"), timeoutMs: 200 };
       const answers = async (): Promise<unknown> => (await this.node.probe(target))[0]?.source;
       await proxy.runsUntil("a new Service answers", answers, { limitMs: START_LIMIT_MS });
     }

@@ -63,7 +63,9 @@ async function inspectUnder(semantics: string): Promise<void> {
   await t.test(`a ${semantics} snapshot replays with no changes, and the real tools accept it`, async (t) => {
     t.match(await offline("diff", ...saved), /No changes/);
     const listing = "ipvsadm -Sn; ipset save | grep ^add; iptables-save | grep ^-A; ip6tables-save | grep ^-A";
-    const restore = `cd ${folder}; ipset restore <ipset-save.txt; ipvsadm -R <ipvsadm-save.txt
+    // Until some link is up, IPVS takes no address for a unicast one.
+    const restore = `cd ${folder}; ip link set lo up
+      ipset restore <ipset-save.txt; ipvsadm -R <ipvsadm-save.txt
       iptables-restore <iptables-save.txt; ip6tables-restore <ip6tables-save.txt`;
     const restored = await node.sh("unshare --net bash -e", `${restore}; ${listing}`);
     t.strictSame(lines(restored).sort(), lines(await node.sh(listing)).sort(), "a bare namespace ends up the same");

@@ -2,8 +2,8 @@
 import t from "tap";
 import { enterLab } from "../../hack/lab/lab.js";
 import { IPV4, networkOf, NETWORKS } from "../../hack/lab/topology.js";
-import { until } from "../../hack/lab/wait.js";
-import { succeeds } from "./support/commands.js";
+import { PATIENCE_MS, until } from "../../hack/lab/wait.js";
+import { hasNoChanges, succeeds } from "./support/commands.js";
 import { kernelChecks, lines } from "./support/kernel.js";
 import { eventuallySame, packetChecks } from "./support/packets.js";
 import { EXTERNAL_LOCAL } from "./support/stage.js";
@@ -111,7 +111,7 @@ t.test("whatever a firewall reload wipes comes back, once", async (t) => {
     const spec = { ...EXTERNAL_LOCAL, loadBalancerSourceRanges: [`${net.outside}/${net.hostBits}`] };
     await lab.service([net.local1, net.remote1], { ingress: net.external(1), spec });
   }
-  await lab.settle(proxy);
+  await hasNoChanges(t, lab, `${FLAGS} --semantics strict`, PATIENCE_MS);
   const ours = async (): Promise<string[]> => (await everything()).filter((line) => !foreign.includes(line));
   const whole = await ours();
   await node.sh("cd /run; ipvsadm -Sn | grep -e 198.51.100.5: -e 198.51.100.200: -e ' -f ' >foreign.ipvs");

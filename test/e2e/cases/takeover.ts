@@ -25,13 +25,15 @@ export async function swapWithKubeProxy(t: Test, lab: Lab, networks: Network[], 
   });
   const targets = await Promise.all(guarded);
 
-  let running = await lab.startProxy("", KUBE_PROXY);
+  let running = await lab.launchProxy("", KUBE_PROXY);
+  const settleEachFamily = (): Promise<unknown> => Promise.all(networks.map((net) => lab.settle(running, net)));
+  await settleEachFamily();
   targets.push(...(await bystanders(t, lab, networks)));
   await reaches(t, rolling.clusterIp("client"), [IPV4.local1]);
   const draining = await hold(t, rolling.clusterIp("client"), IPV4.local1);
   await rolling.setEndpoints(IPV4.local2);
   await hasWeights(t, rolling.clusterIp("client"), { [IPV4.local1]: 0, [IPV4.local2]: 1 });
-  await lab.settle(running);
+  await settleEachFamily();
   const pinned = outcomes(await lab.node.probe(sticky));
   const usualErrors = errorsOf(running);
   const device = (): Promise<string> => lab.node.readFile("/sys/class/net/kube-ipvs0/ifindex");
@@ -46,7 +48,8 @@ export async function swapWithKubeProxy(t: Test, lab: Lab, networks: Network[], 
   }
 
   async function rollBack(t: Test): Promise<void> {
-    running = await lab.startProxy("", KUBE_PROXY);
+    running = await lab.launchProxy("", KUBE_PROXY);
+    await settleEachFamily();
     t.strictSame(
       errorsOf(running).filter((error) => !usualErrors.includes(error)),
       [],
