@@ -1,4 +1,4 @@
-.PHONY: build run test e2e bench soak image-check lint format clean
+.PHONY: build run test simulate e2e bench soak image-check lint format clean
 
 node_modules/.package-lock.json: package-lock.json
 	npm ci --ignore-scripts --no-audit --no-fund
@@ -12,6 +12,9 @@ run: build
 
 test: node_modules/.package-lock.json
 	npm test
+
+simulate: build
+	node dist/test/simulation/main.js $(ARGS)
 
 e2e: build
 	node dist/hack/run-tests.js e2e $(ARGS)

@@ -75,10 +75,14 @@ export function captureRule(node: NodeFacts, family: Family): MarkRule {
 }
 
 /** Every chain and rule that this node could need, whether or not it does now. */
-export function sharedChains(node: NodeFacts, family: Family): SharedChain[] {
+export function sharedChains(node: NodeFacts, family: Family): readonly SharedChain[] {
+  const known = chainsByNode.get(node) ?? {};
+  chainsByNode.set(node, known);
   const words = vocabulary(node, family);
-  return [...earlyChains(words), ...natChains(words), ...filterChains(words)];
+  return (known[family] ??= [...earlyChains(words), ...natChains(words), ...filterChains(words)]);
 }
+
+const chainsByNode = new WeakMap<NodeFacts, Partial<Record<Family, readonly SharedChain[]>>>();
 
 interface Vocabulary {
   readonly node: NodeFacts;

@@ -87,8 +87,9 @@ export function portMember(id: VirtualId): Member {
   return `${id.address},${LOWER_CASE[id.protocol]}:${id.port}`;
 }
 
+/** The address, protocol and port with which a member begins. */
 export function parsePortMember(member: Member): VirtualId | undefined {
-  const [, address = "", name, port] = /^([^,]+),(\w+):(\d+)$/.exec(member) ?? [];
+  const [, address = "", name, port] = /^([^,]+),(\w+):(\d+)/.exec(member) ?? [];
   const protocol = PROTOCOLS.find((each) => LOWER_CASE[each] === name);
   return protocol && { protocol, address, port: Number(port) };
 }

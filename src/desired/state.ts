@@ -24,14 +24,13 @@ export class DesiredState {
   /** The addresses wanted on kube-ipvs0, and those wanted in the capture table. */
   readonly bound = new Claims();
   readonly captured = new Claims();
-  /** The front ends that have rules of their own. */
-  readonly withRules = new Map<VirtualKey, FrontEnd>();
   /** Goes up whenever the rules may have changed. */
   rulesRevision = 0;
 
   private readonly byService = new Map<ServiceKey, DesiredService>();
   /** Best claim first. Only that one is served. */
   private readonly claimants = new Map<VirtualKey, readonly FrontEnd[]>();
+  private readonly withRules = new Map<VirtualKey, FrontEnd>();
   private readonly members = new Map<KnownSet, Claims>();
   private readonly needs = { IPv4: new Claims<Need>(), IPv6: new Claims<Need>() };
 
@@ -55,6 +54,13 @@ export class DesiredState {
 
   frontEnd(key: VirtualKey): FrontEnd | undefined {
     return this.claimants.get(key)?.[0];
+  }
+
+  /** Those that have rules of their own, sorted. */
+  frontEndsWithRules(family: Family): FrontEnd[] {
+    return [...this.withRules.values()]
+      .filter((each) => each.family === family)
+      .sort((a, b) => (a.key < b.key ? -1 : 1));
   }
 
   ownerOf(key: VirtualKey): ServiceKey | undefined {

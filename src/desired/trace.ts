@@ -1,12 +1,11 @@
 // Whether a connection is admitted and masqueraded. The answer comes from running the very rules that we write.
 import { cidrContains, type Address, type Family } from "../model/address.js";
-import type { Rule, TableName } from "../model/iptables.js";
 import { realKey, type RealId, type RealKey, type VirtualId } from "../model/ipvs.js";
 import type { FrontEnd } from "./front-end.js";
 import { traverse, type Cause, type Findings, type Netfilter, type Packet } from "./netfilter.js";
-import { DISPATCH_CHAIN, JUMPS, NODE_BLOCK_CHAIN, sharedChains } from "./rules.js";
 import { KNOWN_SETS } from "./sets.js";
 import type { DesiredState } from "./state.js";
+import { desiredTables } from "./tables.js";
 
 export interface Trace {
   /** Whether the sender is this node itself. */
@@ -76,30 +75,13 @@ function likelyDevice({ node }: DesiredState, source: Address): string | undefin
 }
 
 function desiredNetfilter(desired: DesiredState, family: Family): Netfilter {
-  const chains = new Map<string, Rule[]>();
-  const rulesOf = (table: TableName, name: string): Rule[] => {
-    const rules = chains.get(`${table} ${name}`) ?? [];
-    chains.set(`${table} ${name}`, rules);
-    return rules;
-  };
-  for (const { table, name, need, rules } of sharedChains(desired.node, family)) {
-    if (!desired.hasNeed(family, need)) continue;
-    rulesOf(table, name).push(...rules.filter((each) => desired.hasNeed(family, each.need)).map(({ rule }) => rule));
-  }
-  for (const { table, from, to, rule } of JUMPS) if (chains.has(`${table} ${to}`)) rulesOf(table, from).unshift(rule);
-  for (const { nodeBlock, detour } of desired.withRules.values()) {
-    if (nodeBlock !== undefined) rulesOf("filter", NODE_BLOCK_CHAIN).push(nodeBlock);
-    if (detour === undefined) continue;
-    rulesOf("nat", DISPATCH_CHAIN).push(detour.dispatch);
-    chains.set(`nat ${detour.chain}`, [...detour.rules]);
-  }
-
+  const tables = desiredTables(desired, family);
   const claimsOn = (name: string): ReturnType<DesiredState["membersOf"]> | undefined => {
     const set = KNOWN_SETS.get(name);
     return set && desired.membersOf(set);
   };
   return {
-    chain: (table, name) => chains.get(`${table} ${name}`),
+    chain: (table, name) => tables[table].get(name),
     hasMember: (set, member) => claimsOn(set)?.has(member) === true,
     members: (set) => claimsOn(set)?.things() ?? [],
     isLocal: (address) => desired.bound.has(address) || desired.node.hostAddresses.includes(address),

@@ -1,4 +1,5 @@
 // Which virtual servers are ours. The kernel is the only record: the sets and kube-ipvs0 name them.
+import type { Claims } from "../desired/claims.js";
 import type { NodeFacts } from "../desired/node.js";
 import { nodePortMember, parsePortMember, portMember, SETS, type SetRole } from "../desired/sets.js";
 import { cidrContains, familyOf, isIpv6LinkLocal, isLoopback } from "../model/address.js";
@@ -9,7 +10,11 @@ import type { ObservedState, ObservedVirtual } from "./observed.js";
 const FRONT_END_SETS: readonly SetRole[] = ["clusterIp", "loadBalancer", "externalIp", "externalIpLocal"];
 
 /** Returns a test for virtual servers that no Service wants. It is good until `observed` changes. */
-export function ownership(observed: ObservedState, node: NodeFacts): (held: ObservedVirtual) => boolean {
+export function ownership(
+  observed: ObservedState,
+  node: NodeFacts,
+  toBind?: Claims,
+): (held: ObservedVirtual) => boolean {
   const names = (role: SetRole, id: VirtualId, member: string): boolean =>
     observed.sets.get(SETS[familyOf(id.address)][role].name)?.members.has(member) === true;
 
@@ -29,7 +34,9 @@ export function ownership(observed: ObservedState, node: NodeFacts): (held: Obse
     if (!observed.families.includes(familyOf(address))) return false;
     if (node.settings.excludeCidrs.some((range) => cidrContains(range, address))) return false;
     if (FRONT_END_SETS.some((role) => names(role, virtual, portMember(virtual)))) return true;
-    if (observed.bound.has(address) && !node.hostAddresses.includes(address)) return true;
+    // An address that is about to be bound counts, or one plan would leave work for the next.
+    const onOurDevice = observed.bound.has(address) || toBind?.has(address) === true;
+    if (onOurDevice && !node.hostAddresses.includes(address)) return true;
     if (!names(`nodePort${virtual.protocol}`, virtual, nodePortMember(virtual))) return false;
     // A bitmap names no address. One that has ceased to take node ports is known by where its traffic goes.
     return virtual.protocol === "SCTP" || node.nodePortAddresses.includes(address) || leadsToServices(held);

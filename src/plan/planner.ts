@@ -37,7 +37,7 @@ export function planScope(desired: DesiredState, observed: ObservedState, scope:
     const frontEnd = desired.frontEnd(key);
     const held = observed.virtuals.get(key);
     if (frontEnd) planFrontEnd(frontEnd, held, overdue, operations);
-    else if (held && (observed.ours.has(key) || (isOurs ??= ownership(observed, desired.node))(held))) {
+    else if (held && (observed.ours.has(key) || (isOurs ??= ownership(observed, desired.node, desired.bound))(held))) {
       operations.push(planWithdrawal(key, held, cause));
     }
   }

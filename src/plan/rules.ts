@@ -34,8 +34,7 @@ export function tablesInUse(
 /** A table that is unknown is left alone. */
 export function planRules(desired: DesiredState, observed: ObservedState, family: Family): RuleOperation[] {
   const chains = sharedChains(desired.node, family);
-  const frontEnds = [...desired.withRules.values()].filter((frontEnd) => frontEnd.family === family);
-  frontEnds.sort((a, b) => (a.key < b.key ? -1 : 1));
+  const frontEnds = desired.frontEndsWithRules(family);
   return tablesInUse(desired, observed, family).flatMap((name) => {
     const table = observed.table(family, name);
     if (table === undefined) return [];

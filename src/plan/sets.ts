@@ -1,6 +1,6 @@
 // Plans the sets and their members.
 import type { Scope } from "../desired/scope.js";
-import { KNOWN_SETS, SCRATCH_SET, STANDARD_MAX_ELEMENTS, type KnownSet } from "../desired/sets.js";
+import { KNOWN_SETS, SCRATCH_SET, SETS, STANDARD_MAX_ELEMENTS, type KnownSet } from "../desired/sets.js";
 import type { DesiredState } from "../desired/state.js";
 import type { Member } from "../model/ipset.js";
 import type { VirtualKey } from "../model/ipvs.js";
@@ -68,7 +68,7 @@ function planMembers(
       const service = cause ?? desired.firstOwner(wanted, member);
       added.push({ kind: "add-member", step: late ? "exempt" : "members", service, set: set.name, member });
     } else if (held?.members.mayHave(member)) {
-      const step: Step = set.exempts ? "members" : "forget";
+      const step: Step = set.exempts || revokesRange(set, member, desired) ? "members" : "forget";
       removed.push({ kind: "delete-member", step, service: cause, set: set.name, member });
     }
   };
@@ -76,4 +76,10 @@ function planMembers(
   marked?.forEach(consider);
   if (!held) for (const member of wanted.things()) if (!marked?.has(member)) consider(undefined, member);
   return { added, removed };
+}
+
+/** A client that has lost its place in the source ranges is shut out before anything new becomes reachable. */
+function revokesRange(set: KnownSet, member: Member, desired: DesiredState): boolean {
+  if (set.role !== "sourceCidr" && set.role !== "sourceIp") return false;
+  return desired.membersOf(SETS[set.family].firewalled).has(member.slice(0, member.lastIndexOf(",")));
 }

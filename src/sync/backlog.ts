@@ -1,8 +1,8 @@
 // Work that a pass could not finish: what failed, and what waits on something else.
 import { Scope } from "../desired/scope.js";
-import { KNOWN_SETS } from "../desired/sets.js";
+import { KNOWN_SETS, parsePortMember } from "../desired/sets.js";
 import type { KernelError, KernelErrorCode } from "../kernel/errors.js";
-import type { VirtualId, VirtualKey } from "../model/ipvs.js";
+import { virtualKey, type VirtualId, type VirtualKey } from "../model/ipvs.js";
 import type { ServiceKey } from "../model/objects.js";
 import type { Operation, Step } from "../plan/operation.js";
 import type { Cancel, Clock } from "../support/clock.js";
@@ -160,6 +160,13 @@ export class Backlog {
     } else if ("member" in operation) {
       const set = KNOWN_SETS.get(operation.set);
       if (set) scope.addMember(set, operation.member, service);
+      // What should have been deleted first still lets traffic through, so its front end must gain none.
+      const exposed =
+        operation.kind === "delete-member" && operation.step === "members" && parsePortMember(operation.member);
+      if (exposed) {
+        scope.addVirtual(virtualKey(exposed), service);
+        this.unsettled.set(virtualKey(exposed), exposed);
+      }
     } else if ("address" in operation) scope.addAddress(operation.address, service);
     else if ("chain" in operation) scope.rules.add(operation.family);
   }

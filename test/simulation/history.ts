@@ -14,7 +14,7 @@ const policy = fc.constantFrom("Cluster" as const, "Local" as const);
 const sometimes = <T>(value: fc.Arbitrary<T>) => fc.option(value, { freq: 2, nil: undefined });
 const slot = fc.nat(SLOTS - 1);
 
-const spec = fc.record({
+export const spec = fc.record({
   protocol: fc.constantFrom("TCP" as const, "TCP" as const, "UDP" as const, "SCTP" as const),
   port: fc.constantFrom(80, 81),
   nodePort: fc.boolean(),
@@ -27,7 +27,7 @@ const spec = fc.record({
   scheduler: fc.constantFrom(undefined, "mh", "lc"),
   dualStack: fc.constantFrom(false, false, true),
 });
-const pods = fc.tuple(...PODS.map(() => fc.constantFrom("absent", "ready", "ready", "terminating", "unready")));
+export const pods = fc.tuple(...PODS.map(() => fc.constantFrom("absent", "ready", "ready", "terminating", "unready")));
 const code = fc.constantFrom<KernelErrorCode>("failed", "timeout", "interrupted", "invalid", "busy");
 
 export type Spec = typeof spec extends fc.Arbitrary<infer T> ? T : never;
@@ -73,7 +73,7 @@ const step = fc.oneof(
     }),
   },
   {
-    weight: 1,
+    weight: 3,
     arbitrary: fc.record({
       do: fc.constant("refuse" as const),
       name: fc.constantFrom(
@@ -89,6 +89,7 @@ const step = fc.oneof(
         "readTable",
       ),
       times: fc.constantFrom(1, 5, 30),
+      thenWaitMs: fc.constantFrom(0, 31_000),
     }),
   },
   {

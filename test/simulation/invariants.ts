@@ -141,7 +141,8 @@ export class Invariants {
   }
 
   private checkListed(key: string, owner: string, door: Door | undefined): void {
-    if (door === undefined && this.leftovers.includes(key)) return;
+    if (door === undefined && (this.leftovers.includes(key) || this.told.get(key)?.address === this.movedAddress))
+      return;
     // The key may have passed through other hands, whose sync is their own affair.
     const others = [...this.keysEverAsked].filter(([other, keys]) => other !== owner && keys.has(key));
     if (others.some(([other]) => !this.synced.has(other))) return;

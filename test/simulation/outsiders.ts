@@ -1,6 +1,6 @@
 // What other programs do to a node: damage our entries, and keep entries of their own.
 import type { FakeKernel } from "../../src/kernel/fake.js";
-import { realKey, virtualKey } from "../../src/model/ipvs.js";
+import { realKey, virtualKey, type VirtualId } from "../../src/model/ipvs.js";
 import { CAPTURE_TABLE, SERVICE_DEVICE } from "../../src/model/network.js";
 import type { Write } from "../../src/model/writes.js";
 import { ALL_TABLES } from "../../src/plan/rules.js";
@@ -12,6 +12,10 @@ const FOREIGN_REAL = { address: "172.30.0.1", port: 6443, weight: 7 };
 const FOREIGN_VIRTUALS = [["198.18.9.9", 443] as const, [NODE_IP, 6443] as const, ["198.18.9.9", 30080] as const].map(
   ([address, port]) => ({ protocol: "TCP" as const, address, port, scheduler: "wrr", flags: 0, persistenceSeconds: 0 }),
 );
+
+export function isForeign(virtual: VirtualId): boolean {
+  return FOREIGN_VIRTUALS.map(virtualKey).includes(virtualKey(virtual));
+}
 
 export function foreignWrites(kernel: FakeKernel, pick: number): Write[] {
   const virtual = FOREIGN_VIRTUALS[pick % FOREIGN_VIRTUALS.length]!;
@@ -46,9 +50,7 @@ export function foreignState(kernel: FakeKernel): string {
 
 export function damageWrites(kernel: FakeKernel, what: (typeof DAMAGE)[number], pick: number): Write[] {
   const one = <T>(items: readonly T[]): T[] => (items.length === 0 ? [] : [items[pick % items.length]!]);
-  const virtuals = kernel.ipvs
-    .virtuals()
-    .filter((each) => !FOREIGN_VIRTUALS.map(virtualKey).includes(virtualKey(each)));
+  const virtuals = kernel.ipvs.virtuals().filter((each) => !isForeign(each));
   const reals = virtuals.flatMap((virtual) => kernel.ipvs.reals(virtual).map((real) => ({ virtual, real })));
   const sets = kernel.ipset
     .sets()

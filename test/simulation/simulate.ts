@@ -1,11 +1,14 @@
 // Plays one history against the real syncer, and throws a Violation if a promise is broken.
+import { portMember } from "../../src/desired/sets.js";
 import type { FakeRequest, InjectedFailure } from "../../src/kernel/fake-requests.js";
+import { virtualKey, type VirtualId } from "../../src/model/ipvs.js";
 import type { Write } from "../../src/model/writes.js";
 import { dump } from "../support/fake-traffic.js";
 import { SYNC_PERIOD_MS, TestNode } from "../support/test-node.js";
 import { keyOf, serviceOf, slicesOf, SPARE_NODE_ADDRESS, type Change, type History, type Step } from "./history.js";
 import { Invariants, Violation } from "./invariants.js";
-import { damageWrites, foreignWrites } from "./outsiders.js";
+import { servedDoors } from "./oracle.js";
+import { damageWrites, foreignWrites, isForeign } from "./outsiders.js";
 
 type Answer = InjectedFailure | undefined | Promise<undefined>;
 const LONGEST_BACKOFF_MS = 60_000;
@@ -23,6 +26,7 @@ class Simulation {
   private readonly invariants: Invariants;
   private traps: ((request: FakeRequest) => Answer)[] = [];
   private readonly changedAt = new Map<string, number>();
+  private readonly unprovable: VirtualId[] = [];
   private violation: unknown;
   private crashed = false;
   private skipInDump = false;
@@ -89,7 +93,8 @@ class Simulation {
       }
       case "refuse": {
         let seen = 0;
-        return this.trap(({ name }) => (name === step.name && ++seen <= step.times ? { fail: "failed" } : undefined));
+        this.trap(({ name }) => (name === step.name && ++seen <= step.times ? { fail: "failed" } : undefined));
+        return this.wait(step.thenWaitMs);
       }
       case "stall": {
         let seen = 0;
@@ -161,15 +166,12 @@ class Simulation {
     while (this.crashed) await this.restart();
     if (this.violation) throw this.violation;
     const { invariants, node } = this;
-    const { waitingSince, failingObjects } = node.syncer.status();
-    if (
-      invariants.damaged &&
-      ms > SYNC_PERIOD_MS &&
-      waitingSince === undefined &&
-      failingObjects === 0 &&
-      this.traps.length === 0
-    ) {
-      invariants.damaged = invariants.blind = false;
+    // Once the kernel is seen to be right again, the syncer answers for all of it.
+    if (invariants.damaged && ms > SYNC_PERIOD_MS && node.syncer.status().waitingSince === undefined) {
+      const { fault } = node.kernel.requests;
+      node.heal();
+      if ((await node.plan()).length === 0) invariants.damaged = invariants.blind = false;
+      node.kernel.requests.fault = fault;
     }
     invariants.afterStep();
   }
@@ -177,13 +179,25 @@ class Simulation {
   private async restart(semantics = this.node.settings.semantics): Promise<void> {
     this.crashed = false;
     this.changedAt.clear();
-    // Only memory shows for sure that a node port on a vanished address is ours. Without it, that is left to the operator.
-    if (!this.invariants.nodeAddresses().includes(SPARE_NODE_ADDRESS)) {
-      const orphans = this.node.kernel.ipvs.virtuals().filter(({ address }) => address === SPARE_NODE_ADDRESS);
-      this.outside(orphans.map((virtual) => ({ kind: "delete-virtual", virtual })));
-    }
+    for (const virtual of this.node.kernel.ipvs.virtuals())
+      if (this.isUnprovable(virtual)) this.unprovable.push(virtual);
     this.invariants.restarted();
     await this.node.restart({ semantics });
+  }
+
+  /** Whether only the syncer's memory shows that this server is ours: its member was flushed, or its address has gone. */
+  private isUnprovable(virtual: VirtualId): boolean {
+    if (isForeign(virtual)) return false;
+    const { ipset } = this.node.kernel;
+    const names = [portMember(virtual), String(virtual.port)];
+    const sets = ipset
+      .sets()
+      .filter(({ name }) => /(CLUSTER-IP|EXTERNAL-IP(-LOCAL)?|BALANCER|NODE-PORT-(TCP|UDP|SCTP-HASH))$/.test(name));
+    const family = sets.filter(({ name }) => name.includes("-6-") === virtual.address.includes(":"));
+    const isNamed = family.some(({ name }) => names.some((member) => ipset.has(name, member)));
+    const addressWent =
+      virtual.address === SPARE_NODE_ADDRESS && !this.invariants.nodeAddresses().includes(virtual.address);
+    return addressWent || (!isNamed && this.invariants.damaged);
   }
 
   private async converge(): Promise<void> {
@@ -191,6 +205,10 @@ class Simulation {
     this.traps = [];
     await this.wait(6000);
     this.setConnections(0);
+    // Such a server is left to the operator, whom `doctor` tells of it.
+    const served = servedDoors(node.store, invariants.nodeAddresses());
+    const orphans = this.unprovable.filter((virtual) => !served.has(virtualKey(virtual)));
+    this.outside(orphans.map((virtual) => ({ kind: "delete-virtual", virtual })));
     await this.wait(LONGEST_BACKOFF_MS + SYNC_PERIOD_MS);
     invariants.checkAllWork();
     const plan = await node.plan();

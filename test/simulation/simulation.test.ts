@@ -1,0 +1,80 @@
+import { cpSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { pathToFileURL } from "node:url";
+import fc from "fast-check";
+import t from "tap";
+import { ROOT } from "../../hack/root.js";
+import { history } from "./history.js";
+import { simulate } from "./simulate.js";
+
+t.setTimeout(300_000);
+
+await t.test("no random history breaks a promise", async (t) => {
+  const property = fc.asyncProperty(history, async (each) => void (await simulate(each)));
+  await t.resolves(fc.assert(property, { seed: 1, numRuns: 300, includeErrorInReport: true }));
+});
+
+/** Each is an edit to the compiled source, and what the simulation must then complain of. */
+const PLANTED: [bug: string, file: string, text: string | RegExp, replacement: string, complaint: RegExp][] = [
+  [
+    "writes go in reverse order",
+    "sync/execute.js",
+    "of STEPS)",
+    "of STEPS.toReversed())",
+    /reachable without its guards/,
+  ],
+  [
+    "a failed member does not hold back its virtual server",
+    "plan/guards.js",
+    "protect(frontEnd) {",
+    "protect(frontEnd) { return true;",
+    /reachable without its guards/,
+  ],
+  [
+    "a failed read counts as empty",
+    "sync/survey.js",
+    "links.listAddresses()",
+    "links.listAddresses().catch(() => [])",
+    /unchanged Service broke/,
+  ],
+  [
+    "every virtual server is taken for ours",
+    "plan/ownership.js",
+    "return (held) => {",
+    "return (held) => { return true;",
+    /foreign state changed/,
+  ],
+  [
+    "an endpoint that has left keeps its weight",
+    "plan/servers.js",
+    "return departing.sort(",
+    "return departing.filter((each) => each.standing !== 'gone').sort(",
+    /unlisted address/,
+  ],
+];
+
+for (const [bug, file, text, replacement, complaint] of PLANTED) {
+  await t.test(`it notices when ${bug}`, async (t) => {
+    // Inside dist, so that the copy finds the same packages.
+    const copy = mkdtempSync(join(ROOT, "dist", "planted-"));
+    t.teardown(() => rmSync(copy, { recursive: true }));
+    for (const part of ["src", "test/simulation", "test/support"]) {
+      cpSync(join(ROOT, "dist", part), join(copy, part), {
+        recursive: true,
+        filter: (path) => !path.endsWith(".d.ts"),
+      });
+    }
+    const path = join(copy, "src", file);
+    const source = readFileSync(path, "utf8");
+    t.match(source, text, "there is a place to plant it");
+    writeFileSync(path, source.replace(text, replacement));
+
+    const planted = await import(pathToFileURL(join(copy, "test/simulation/simulate.js")).href);
+    // One bug can break several promises. Keep going until it breaks the one that it is about.
+    const property = fc.asyncProperty(history, async (each) => {
+      await planted.simulate(each).catch((error: Error) => complaint.test(error.message) && Promise.reject(error));
+    });
+    const { errorInstance } = await fc.check(property, { seed: 1, numRuns: 3000, endOnFailure: true });
+    t.match(String(errorInstance), complaint);
+  });
+}
