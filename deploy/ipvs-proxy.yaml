@@ -137,6 +137,7 @@ spec:
             failureThreshold: 6
       serviceAccountName: ipvs-proxy
       hostNetwork: true
+      hostPID: true
       # The cluster's DNS is itself a Service.
       dnsPolicy: Default
       enableServiceLinks: false

@@ -44,6 +44,7 @@ spec:
           type: RuntimeDefault
   serviceAccountName: ipvs-proxy
   hostNetwork: true
+  hostPID: true
   # The cluster's DNS is itself a Service.
   dnsPolicy: Default
   enableServiceLinks: false

@@ -22,6 +22,9 @@ apiServer: ""
 # Further flags, such as --semantics=strict.
 extraArgs: []
 
+# Lets the daemon see a kube-proxy that comes back, and stop writing at once. Turn it off when none can.
+hostPID: true
+
 # The port of healthzBindAddress, for the probes.
 healthPort: 10256
 

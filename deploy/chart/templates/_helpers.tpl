@@ -45,6 +45,7 @@ securityContext:
 {{- define "ipvs-proxy.pod" -}}
 serviceAccountName: {{ .Release.Name }}
 hostNetwork: true
+hostPID: {{ .Values.hostPID }}
 # The cluster's DNS is itself a Service.
 dnsPolicy: Default
 enableServiceLinks: false
