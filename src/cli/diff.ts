@@ -1,17 +1,16 @@
 import { text } from "../config/types.js";
-import { inert } from "../daemon/logger.js";
 import { count } from "../plan/changes.js";
 import { planJson } from "../plan/json.js";
 import { formatPlan } from "../plan/text.js";
+import { inert } from "../support/text.js";
 import { option, type Command } from "./command.js";
-import { Output, OUTPUT_FLAG, paint, sortedBy } from "./inspect/output.js";
+import { Output, OUTPUT_FLAG, sortedBy } from "./inspect/output.js";
 import { findService, isShared, operationsOf, parseServiceKey } from "./inspect/selection.js";
 import { inspect, STATE_FLAG, WITH_FLAG } from "./inspect/sources.js";
 import { strictEffects, type StrictEffects } from "./inspect/strict-effects.js";
-import { note } from "./terminal.js";
+import { note, paint, paintPlan } from "./terminal.js";
 
 const SERVICE = text("NAMESPACE/NAME");
-const STYLES = { heading: "bold", add: "green", change: "yellow", remove: "red" } as const;
 
 export const command: Command = {
   description:
@@ -50,7 +49,7 @@ export const command: Command = {
     );
     output.print({
       json: () => ({ ...planJson(operations), warnings, ...(asksAboutSwitch && { strictEffects: affected }) }),
-      text: () => formatEffects(affected) + formatPlan(operations, (part, line) => paint(STYLES[part], line)),
+      text: () => formatEffects(affected) + formatPlan(operations, paintPlan),
     });
     return operations.length === 0 ? 0 : 1;
   },

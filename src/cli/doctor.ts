@@ -1,6 +1,6 @@
 import { ClusterStore } from "../cluster/store.js";
-import { inert } from "../daemon/logger.js";
 import { count } from "../plan/changes.js";
+import { inert } from "../support/text.js";
 import { preview } from "../sync/preview.js";
 import { settingsFor, type Command } from "./command.js";
 import { checkCluster } from "./doctor/cluster.js";
@@ -8,8 +8,9 @@ import { attempt, skipped, type Finding } from "./doctor/finding.js";
 import { checkThisHost } from "./doctor/host.js";
 import { checkConntrack, checkSysctls } from "./doctor/sysctls.js";
 import { checkIdleTimeout, checkOtherModes, checkPlan } from "./doctor/traps.js";
-import { Output, OUTPUT_FLAG, paint } from "./inspect/output.js";
+import { Output, OUTPUT_FLAG } from "./inspect/output.js";
 import { STATE_FLAG, stateOf, withNode, type Node } from "./inspect/sources.js";
+import { paint } from "./terminal.js";
 
 const STYLES = { ok: "green", warn: "yellow", fail: "red", skip: "bold" } as const;
 

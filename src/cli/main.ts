@@ -1,11 +1,11 @@
 #!/usr/bin/env node
 import { firstOperandIndex, parseCommandLine, type FlagSpec } from "../config/flags.js";
-import { didYouMean } from "../config/suggest.js";
 import { SETTING_FLAGS } from "../config/table.js";
 import { boolean } from "../config/types.js";
 import { version } from "../daemon/version.js";
 import { KernelError } from "../kernel/errors.js";
 import { InputError } from "../support/errors.js";
+import { didYouMean } from "../support/suggest.js";
 import { option } from "./command.js";
 import { COMMANDS, RUN, RUN_SWITCHES, type CommandEntry } from "./commands.js";
 import { note, print } from "./terminal.js";

@@ -14,7 +14,7 @@ import { InputError, messageOf } from "../support/errors.js";
 import type { Log } from "../support/log.js";
 import { option, type Command } from "./command.js";
 import { RUN_SWITCHES } from "./commands.js";
-import { painter, print } from "./terminal.js";
+import { paintPlan, print } from "./terminal.js";
 
 /** Stopping in mid-pass is safe, so a hung request is not waited for. */
 const SHUTDOWN_MS = 2000;
@@ -96,7 +96,7 @@ async function watchPlans(around: Surroundings): Promise<void> {
   log.info({ node: config.proxy.nodeName }, "Dry run: printing each plan, and writing nothing");
   await unlessAborted(
     readerGone.signal,
-    dryRun({ ...around, open: (store) => openBackend(config, log, store), print, paint: painter() }),
+    dryRun({ ...around, open: (store) => openBackend(config, log, store), print, paint: paintPlan }),
   );
 }
 
@@ -144,6 +144,5 @@ function recordOnce(config: Config, log: Log): () => void {
 
 async function planPrinter(): Promise<(operations: readonly Operation[]) => void> {
   const { formatPlan } = await import("../plan/text.js");
-  const paint = painter();
-  return (operations) => print(`${formatPlan(operations, paint)}\n`);
+  return (operations) => print(`${formatPlan(operations, paintPlan)}\n`);
 }

@@ -1,5 +1,5 @@
-import { inert } from "../daemon/logger.js";
 import type { Paint } from "../plan/text.js";
+import { inert } from "../support/text.js";
 
 /** Results go to standard output. */
 export function print(text: string): void {
@@ -15,9 +15,12 @@ export function useColour(stream: { readonly isTTY?: boolean } = process.stdout,
   return stream.isTTY === true && !env.NO_COLOR && env.TERM !== "dumb";
 }
 
-const PLAN_COLOURS = { add: 32, change: 33, remove: 31, heading: 1 };
+const STYLES = { bold: 1, red: 31, green: 32, yellow: 33 };
+const PLAN_STYLES = { heading: "bold", add: "green", change: "yellow", remove: "red" } as const;
 
-/** Colours a plan, if standard output wants colour. */
-export function painter(): Paint | undefined {
-  return useColour() ? (part, text) => `\u001b[${PLAN_COLOURS[part]}m${text}\u001b[0m` : undefined;
+/** Leaves the text as it is unless standard output wants colour. */
+export function paint(style: keyof typeof STYLES, text: string): string {
+  return useColour() ? `\u001b[${STYLES[style]}m${text}\u001b[0m` : text;
 }
+
+export const paintPlan: Paint = (part, text) => paint(PLAN_STYLES[part], text);

@@ -1,5 +1,5 @@
+import type { Raw } from "../support/data.js";
 import { InputError } from "../support/errors.js";
-import type { Raw } from "./decode/fields.js";
 
 /** For one object in a list or a watch. etcd refuses objects over 1.5 MiB, which JSON can make a few times longer. */
 export const MAX_OBJECT_LENGTH = 16 * 1024 * 1024;

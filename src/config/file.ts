@@ -1,9 +1,9 @@
 // Reading and writing a KubeProxyConfiguration.
-import { createReadStream } from "node:fs";
+import { isRecord, type Raw } from "../support/data.js";
 import { InputError, messageOf } from "../support/errors.js";
-import { didYouMean } from "./suggest.js";
+import { fileError, readText } from "../support/files.js";
+import { didYouMean } from "../support/suggest.js";
 import { SETTING_ROWS, type Setting, type Values } from "./table.js";
-import { isRecord } from "./types.js";
 
 const HEADER = { apiVersion: "kubeproxy.config.k8s.io/v1alpha1", kind: "KubeProxyConfiguration" };
 const LARGEST_FILE_BYTES = 1024 * 1024;
@@ -15,30 +15,16 @@ const SECTIONS = new Set(
 );
 
 export async function readConfigText(path: string): Promise<string> {
-  const chunks: Buffer[] = [];
-  try {
-    for await (const chunk of createReadStream(path, { end: LARGEST_FILE_BYTES })) chunks.push(chunk as Buffer);
-  } catch (error) {
-    throw new InputError(`cannot read --config ${path}: ${messageOf(error)}`);
-  }
-  const bytes = Buffer.concat(chunks);
-  if (bytes.length > LARGEST_FILE_BYTES) throw new InputError(`${path}: a configuration file may hold at most 1 MiB`);
-  return decode(bytes);
-}
-
-/** The file starts with ASCII, so UTF-16 shows as a zero byte even without a byte-order mark. */
-function decode(bytes: Buffer): string {
-  const bigEndian = bytes[0] === 0xfe || bytes[0] === 0;
-  const wide = bytes.length % 2 === 0 && (bigEndian || bytes[0] === 0xff || bytes[1] === 0);
-  if (wide && bigEndian) bytes.swap16();
-  return bytes.toString(wide ? "utf16le" : "utf8").replace(/^\uFEFF/, "");
+  return readText(path, LARGEST_FILE_BYTES).catch((error: unknown) => {
+    throw fileError(`cannot read --config ${path}`, error);
+  });
 }
 
 /** The values that the file sets. Fields that ask for the default are left out. */
 export async function parseConfigFile(path: string, text: string, warnings: string[]): Promise<Partial<Values>> {
   const document = await findDocument(path, text, warnings);
   const values: Record<string, unknown> = {};
-  const readSection = (section: Record<string, unknown>, prefix: string): void => {
+  const readSection = (section: Raw, prefix: string): void => {
     for (const [key, raw] of Object.entries(section)) {
       const field = prefix + key;
       const row = FIELDS.get(field);
@@ -67,18 +53,15 @@ function readField(path: string, { type, field = "", keepsZero }: Setting, raw: 
 
 /** Never follows nesting: aliases can make a small file stand for a huge value. */
 function describe(raw: unknown, nested = false): string {
-  if (Array.isArray(raw))
-    return nested
-      ? "a list"
-      : `[${raw
-          .slice(0, 8)
-          .map((item) => describe(item, true))
-          .join(", ")}]`;
+  if (Array.isArray(raw)) {
+    const shown = nested ? undefined : raw.slice(0, 8).map((item) => describe(item, true));
+    return shown ? `[${shown.join(", ")}]` : "a list";
+  }
   if (isRecord(raw)) return "a mapping";
   return raw === undefined ? "nothing" : JSON.stringify(raw).slice(0, 100);
 }
 
-async function findDocument(path: string, text: string, warnings: string[]): Promise<Record<string, unknown>> {
+async function findDocument(path: string, text: string, warnings: string[]): Promise<Raw> {
   const documents = (await parseYaml(path, text, warnings)).filter(isRecord);
   if (documents.length === 0) throw new InputError(`${path}: is empty, or is not a YAML or JSON mapping`);
   // A kubeadm file holds several kinds.

@@ -1,6 +1,6 @@
 // The command-line syntax of Go's pflag, in which existing kube-proxy manifests are written.
 import { InputError } from "../support/errors.js";
-import { didYouMean } from "./suggest.js";
+import { didYouMean } from "../support/suggest.js";
 
 export interface FlagSpec {
   readonly flag: string;

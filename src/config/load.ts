@@ -3,9 +3,9 @@ import { hostname } from "node:os";
 import { delimiter } from "node:path";
 import { familyOf } from "../model/address.js";
 import { InputError } from "../support/errors.js";
+import { closest } from "../support/suggest.js";
 import { toConfig, type Config } from "./config.js";
 import type { Flags } from "./flags.js";
-import { closest } from "./suggest.js";
 import { DEFAULT_VALUES, SETTING_ROWS, SETTINGS, VARIABLE_PREFIX, variableOf, type Values } from "./table.js";
 import { paths, type ValueType } from "./types.js";
 

@@ -1,5 +1,6 @@
 // The kinds of value a setting can have, and how each is written as a flag and in the file.
 import { formatHostPort, parseAddress, parseCidr, parseHostPort, type Address, type Cidr } from "../model/address.js";
+import { isRecord, yamlBoolean } from "../support/data.js";
 import { formatDuration, parseDuration } from "./duration.js";
 
 /** Readers return `undefined` for a value that is not of the type. */
@@ -12,10 +13,6 @@ export interface ValueType<T> {
   fromFlags(texts: readonly string[]): T | undefined;
   fromFile(value: unknown): T | undefined;
   toFile(value: T): unknown;
-}
-
-export function isRecord(value: unknown): value is Record<string, unknown> {
-  return typeof value === "object" && value !== null && !Array.isArray(value);
 }
 
 function isScalar(value: unknown): value is string | number | boolean {
@@ -95,15 +92,7 @@ function parseBoolean(value: string): boolean | undefined {
 export const boolean: ValueType<boolean> = {
   ...scalar("", "true or false", parseBoolean),
   placeholder: undefined,
-  // Kubernetes reads YAML 1.1, which has more words for these.
-  fromFile: (value) =>
-    isScalar(value)
-      ? parseBoolean(
-          String(value)
-            .replace(/^(y|yes|on)$/i, "true")
-            .replace(/^(n|no|off)$/i, "false"),
-        )
-      : undefined,
+  fromFile: (value) => yamlBoolean(value) ?? (isScalar(value) ? parseBoolean(String(value)) : undefined),
 };
 
 export const duration: ValueType<number> = {

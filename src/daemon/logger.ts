@@ -1,4 +1,5 @@
 import type { Log, LogFields } from "../support/log.js";
+import { inert } from "../support/text.js";
 
 type Level = keyof Log;
 
@@ -9,15 +10,8 @@ export interface LoggerOptions {
   readonly write: (line: string) => void;
 }
 
-/** Control characters, line separators and the marks that reorder text. */
-const ACTIVE = /[\p{Cc}\u2028\u2029\u202a-\u202e\u2066-\u2069]/gu;
 const BARE_WORD = /^[\w.,:/@+[\]-]+$/;
 const DEBUG_VERBOSITY = 2;
-
-/** Text from a cluster or a file, made unable to forge a line or drive a terminal. JSON stays valid. */
-export function inert(text: string): string {
-  return text.replace(ACTIVE, (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`);
-}
 
 /** One line per entry: `TIME LEVEL message key=value ...`, or JSON with kube-proxy's `ts` and `msg` keys. */
 export function createLogger({ format, verbosity, write }: LoggerOptions): Log {

@@ -4,10 +4,10 @@ import { Readable } from "node:stream";
 import { fileURLToPath } from "node:url";
 import type { Test } from "tap";
 import t from "tap";
-import { MAX_FILE_BYTES } from "../../src/cluster/manifests/documents.js";
 import { formatManifests } from "../../src/cluster/manifests/write.js";
 import { overlayManifests, readManifests, watchFiles } from "../../src/cluster/source.js";
 import { ClusterStore } from "../../src/cluster/store.js";
+import { MAX_FILE_BYTES } from "../../src/support/files.js";
 import { rawNode, rawService, rawSlice } from "../support/api-server-objects.js";
 import { addresses, keys, recorders, until } from "./support.js";
 

@@ -79,7 +79,7 @@ t.test("an error names the object, the field and what was expected", async (t) =
     [{ ports: [{ port: 1, protocol: "tcp" }] }, 'spec.ports[0].protocol: expected one of TCP, UDP, SCTP, found "tcp"'],
     [{ ports: null }, "spec.ports: expected at least one port, found nothing"],
     [{ externalIPs: "192.0.2.1" }, 'spec.externalIPs: expected a list, found "192.0.2.1"'],
-    [{ externalIPs: ["\u001b[2J"] }, 'spec.externalIPs[0]: expected an IP address, found "\\u{1b}[2J"'],
+    [{ externalIPs: ["\u001b[2J"] }, 'spec.externalIPs[0]: expected an IP address, found "\\u001b[2J"'],
     [{ clusterIPs: ["10.96.0.9"] }, 'spec.clusterIPs[0]: expected 10.96.0.20, as in spec.clusterIP, found "10.96.0.9"'],
   ];
   for (const [spec, message] of services) {

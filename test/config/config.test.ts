@@ -156,7 +156,7 @@ t.test("an unknown field warns, and a bad value names its field", async (t) => {
     "ipvs: true": /ipvs: expected a mapping/,
     "mode: iptables": /config.conf: mode: "iptables" is refused/,
     "a: [": /config.conf:\d+: /,
-    [`#${"x".repeat(2 ** 20)}`]: /at most 1 MiB/,
+    [`#${"x".repeat(2 ** 20)}`]: /limit of 1 MiB/,
   };
   for (const [text, message] of Object.entries(cases)) await t.rejects(load(HEADER + text), message);
   await t.rejects(load(""), /is empty, or is not a YAML or JSON mapping/);

@@ -8,9 +8,10 @@ import { familyOf } from "../../model/address.js";
 import { virtualKey } from "../../model/ipvs.js";
 import { count } from "../../plan/changes.js";
 import { silentLog } from "../../support/log.js";
+import { some } from "../../support/text.js";
 import { findIptablesModeLeftovers } from "../../sync/other-modes.js";
 import type { Preview } from "../../sync/preview.js";
-import { some, sortedBy } from "../inspect/output.js";
+import { sortedBy } from "../inspect/output.js";
 import { serverReports } from "../inspect/servers.js";
 import { ok, skipped, warning, type Finding } from "./finding.js";
 

@@ -1,9 +1,10 @@
-import { inert } from "../../daemon/logger.js";
 import { formatHostPort } from "../../model/address.js";
 import { virtualKey } from "../../model/ipvs.js";
 import { count } from "../../plan/changes.js";
-import { columns, paint } from "../inspect/output.js";
+import { inert } from "../../support/text.js";
+import { columns } from "../inspect/output.js";
 import { formatScheduling } from "../inspect/servers.js";
+import { paint } from "../terminal.js";
 import type { EndpointReport, Explanation, FrontEndReport, RuleReport, ServiceReport, SourceReport } from "./report.js";
 
 const KINDS: Readonly<Record<FrontEndReport["kind"], string>> = {

@@ -1,10 +1,9 @@
 // How the read-only commands print: results to standard output, as text or JSON, and remarks to standard error.
-import { styleText } from "node:util";
 import type { FlagSpec } from "../../config/flags.js";
 import { oneOf } from "../../config/types.js";
-import { inert } from "../../daemon/logger.js";
+import { inert } from "../../support/text.js";
 import { option, type Invocation } from "../command.js";
-import { note, print, useColour } from "../terminal.js";
+import { note, print } from "../terminal.js";
 
 const FORMAT = oneOf("text", "json");
 export const OUTPUT_FLAG: FlagSpec = {
@@ -33,13 +32,13 @@ export class Output {
 
   /** Only the form that was asked for is built. */
   print(forms: { readonly json: () => object; readonly text: () => string }): void {
-    if (!this.#isJson) print(forms.text());
-    else print(JSON.stringify({ schemaVersion: SCHEMA_VERSION, ...forms.json(), notes: this.#notes }, undefined, 2));
+    if (!this.#isJson) {
+      print(forms.text());
+      return;
+    }
+    const json = JSON.stringify({ schemaVersion: SCHEMA_VERSION, ...forms.json(), notes: this.#notes }, undefined, 2);
+    print(json.replace(/[^\n -~]+/g, inert));
   }
-}
-
-export function paint(style: "bold" | "green" | "yellow" | "red", text: string): string {
-  return useColour() ? styleText(style, text) : text;
 }
 
 /** Lines whose cells are aligned, and safe for a terminal. */
@@ -55,9 +54,4 @@ export function sortedBy<T>(items: Iterable<T>, keyOf: (item: T) => string): T[]
   return Array.from(items, (item) => ({ item, key: keyOf(item).replace(/\d+/g, (digits) => digits.padStart(5, "0")) }))
     .sort((a, b) => (a.key < b.key ? -1 : Number(a.key > b.key)))
     .map(({ item }) => item);
-}
-
-/** The first few, and how many more. */
-export function some(items: readonly string[], most = 5): string {
-  return items.slice(0, most).join(", ") + (items.length > most ? ` and ${items.length - most} more` : "");
 }

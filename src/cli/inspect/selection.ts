@@ -1,10 +1,10 @@
 // Narrowing a plan to one Service.
-import { didYouMean } from "../../config/suggest.js";
 import type { DesiredService } from "../../desired/service.js";
 import type { DesiredState } from "../../desired/state.js";
 import type { ServiceKey } from "../../model/objects.js";
 import type { Operation } from "../../plan/operation.js";
 import { InputError } from "../../support/errors.js";
+import { didYouMean } from "../../support/suggest.js";
 
 /** A name without a namespace is in `default`, as for kubectl. */
 export function parseServiceKey(text: string): ServiceKey {

@@ -10,9 +10,10 @@ import { familyOf, hostPrefixLength } from "../../model/address.js";
 import type { ServiceKey } from "../../model/objects.js";
 import type { ProxySettings } from "../../model/settings.js";
 import { InputError } from "../../support/errors.js";
+import { some } from "../../support/text.js";
 import { preview, type Preview } from "../../sync/preview.js";
 import { option, settingsFor, type Invocation } from "../command.js";
-import { some, type Output } from "./output.js";
+import { type Output } from "./output.js";
 
 const STATE = text("DIR|empty");
 export const STATE_FLAG: FlagSpec = {

@@ -7,8 +7,9 @@ import { createGunzip } from "node:zlib";
 import type { Address } from "../../model/address.js";
 import { parseAddress } from "../../model/address.js";
 import type { Cancel, Clock } from "../../support/clock.js";
+import { isRecord } from "../../support/data.js";
 import { InputError, messageOf } from "../../support/errors.js";
-import { isRecord, printable } from "../decode/fields.js";
+import { inert } from "../../support/text.js";
 import { MAX_OBJECT_LENGTH, parseJson } from "../list-splitter.js";
 import type { Connection, Secrets } from "./credentials.js";
 
@@ -29,7 +30,7 @@ export class ApiError extends InputError {
     readonly status: number | "silent" | "unreachable",
     readonly retryAfterMs = 0,
   ) {
-    super(printable(message));
+    super(inert(message));
   }
 }
 

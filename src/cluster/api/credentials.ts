@@ -1,5 +1,4 @@
-import { readFile } from "node:fs/promises";
-import { fileError } from "../manifests/documents.js";
+import { fileError, readText } from "../../support/files.js";
 
 /** Never log one of these, or put any part of it in an error. */
 export interface Secrets {
@@ -34,7 +33,7 @@ export function rotatingFile(path: string, fallback?: string): TextSource {
   let last = fallback;
   return async () => {
     try {
-      const text = (await readFile(path, "utf8")).trim();
+      const text = (await readText(path)).trim();
       if (text === "") throw new Error("the file is empty");
       last = text;
     } catch (error) {

@@ -1,8 +1,9 @@
 import { spawn } from "node:child_process";
 import type { Clock } from "../../support/clock.js";
+import { isRecord, type Raw } from "../../support/data.js";
 import { InputError } from "../../support/errors.js";
-import type { Raw } from "../decode/fields.js";
-import { isRecord, printable, time } from "../decode/fields.js";
+import { inert } from "../../support/text.js";
+import { time } from "../decode/fields.js";
 import type { Credentials, Secrets } from "./credentials.js";
 
 const DEADLINE_MS = 60_000;
@@ -92,6 +93,6 @@ export class ExecCredentials implements Credentials {
   }
 
   private failure(problem: string): InputError {
-    return new InputError(printable(`the credential plugin ${this.plugin.command} ${problem}`));
+    return new InputError(inert(`the credential plugin ${this.plugin.command} ${problem}`));
   }
 }

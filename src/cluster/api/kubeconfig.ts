@@ -1,9 +1,11 @@
 import { dirname, resolve } from "node:path";
 import type { Clock } from "../../support/clock.js";
+import { isRecord, type Raw } from "../../support/data.js";
 import { InputError, messageOf } from "../../support/errors.js";
-import type { Raw } from "../decode/fields.js";
+import { fileError, readText } from "../../support/files.js";
+import { inert } from "../../support/text.js";
 import * as read from "../decode/fields.js";
-import { fileError, parseDocuments, readBytes, toUtf8 } from "../manifests/documents.js";
+import { parseDocuments } from "../manifests/documents.js";
 import type { Connection, Credentials, TextSource } from "./credentials.js";
 import { noText, rotatingFile, storedCredentials } from "./credentials.js";
 import type { ExecPlugin } from "./exec-plugin.js";
@@ -45,7 +47,7 @@ export async function readKubeconfig(
   } catch (error) {
     // What stood in a wrong field may be a secret.
     const problem = error instanceof read.FieldError ? `${error.field}: expected ${error.expected}` : messageOf(error);
-    throw new InputError(read.printable(`${paths.join(", ")}: ${problem}`));
+    throw new InputError(inert(`${paths.join(", ")}: ${problem}`));
   }
 }
 
@@ -61,11 +63,11 @@ export function parseServer(text: string): URL {
 
 async function load(path: string): Promise<Section> {
   try {
-    const [fields] = await parseDocuments(toUtf8(await readBytes(path)).toString()).catch((error: unknown) => {
+    const [fields] = await parseDocuments(await readText(path)).catch((error: unknown) => {
       // The parser's reason can quote a value.
       throw new InputError(`${/^line \d+: /.exec(messageOf(error))?.[0] ?? ""}expected valid YAML`);
     });
-    if (!read.isRecord(fields)) throw new InputError("expected a kubeconfig, with clusters, users and contexts");
+    if (!isRecord(fields)) throw new InputError("expected a kubeconfig, with clusters, users and contexts");
     return { fields, path };
   } catch (error) {
     throw fileError(path, error);

@@ -1,8 +1,9 @@
 import { serviceKey } from "../../model/objects.js";
 import type { Clock } from "../../support/clock.js";
+import { isRecord } from "../../support/data.js";
 import { InputError } from "../../support/errors.js";
 import type { ObjectName } from "../decode/fields.js";
-import { isRecord, nameOf } from "../decode/fields.js";
+import { nameOf } from "../decode/fields.js";
 import { ListSplitter, MalformedJson } from "../list-splitter.js";
 import type { ApiClient } from "./client.js";
 import type { Resource } from "./resources.js";

@@ -1,7 +1,8 @@
 // Single questions to the API server, for the commands that run once.
 import type { Service, ServiceKey } from "../../model/objects.js";
 import { systemClock } from "../../support/clock.js";
-import { isRecord, printable } from "../decode/fields.js";
+import { isRecord } from "../../support/data.js";
+import { inert } from "../../support/text.js";
 import type { ClusterStore } from "../store.js";
 import type { ApiClient } from "./client.js";
 import { Mirror } from "./mirror.js";
@@ -23,7 +24,7 @@ export async function listApi({ client, store }: QueryOptions): Promise<{ notes:
     }),
   );
   if (!store.node) {
-    notes.push(printable(`the cluster has no Node named ${store.nodeName}; give its name with --hostname-override`));
+    notes.push(inert(`the cluster has no Node named ${store.nodeName}; give its name with --hostname-override`));
   }
   return { notes: notes.sort() };
 }

@@ -1,9 +1,8 @@
 import type { Clock } from "../../support/clock.js";
 import { sleep } from "../../support/clock.js";
+import { isRecord, type Raw } from "../../support/data.js";
 import { messageOf } from "../../support/errors.js";
 import type { Log } from "../../support/log.js";
-import type { Raw } from "../decode/fields.js";
-import { isRecord } from "../decode/fields.js";
 import { MalformedJson } from "../list-splitter.js";
 import type { ApiClient } from "./client.js";
 import { ApiError } from "./client.js";

@@ -1,5 +1,4 @@
-import type { Raw } from "../decode/fields.js";
-import { isRecord } from "../decode/fields.js";
+import { isRecord, type Raw } from "../../support/data.js";
 import { MalformedJson, MAX_OBJECT_LENGTH, parseJson } from "../list-splitter.js";
 
 /** Cuts a watch into its events, one on each line. A line that the stream never finishes is never an event. */

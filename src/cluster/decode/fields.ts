@@ -3,9 +3,9 @@ import type { Address, Cidr } from "../../model/address.js";
 import { parseAddress, parseCidr } from "../../model/address.js";
 import type { Annotations } from "../../model/objects.js";
 import { Annotation } from "../../model/objects.js";
+import { isRecord, type Raw } from "../../support/data.js";
 import { InputError } from "../../support/errors.js";
-
-export type Raw = Readonly<Record<string, unknown>>;
+import { inert } from "../../support/text.js";
 
 export const Label = {
   headless: "service.kubernetes.io/headless",
@@ -29,21 +29,12 @@ export class FieldError extends InputError {
   }
 }
 
-export function isRecord(value: unknown): value is Raw {
-  return typeof value === "object" && value !== null && !Array.isArray(value);
-}
-
 export function isAbsent(value: unknown): value is null | undefined {
   return value === undefined || value === null;
 }
 
-/** Escapes whatever a terminal would act on. */
-export function printable(text: string): string {
-  return text.replace(/[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu, (char) => `\\u{${(char.codePointAt(0) ?? 0).toString(16)}}`);
-}
-
 function describe(value: unknown): string {
-  if (typeof value === "string") return `"${printable(value.length > 80 ? `${value.slice(0, 80)}...` : value)}"`;
+  if (typeof value === "string") return `"${inert(value.length > 80 ? `${value.slice(0, 80)}...` : value)}"`;
   if (typeof value === "number" || typeof value === "boolean") return String(value);
   if (isAbsent(value)) return "nothing";
   if (Array.isArray(value)) return value.length === 0 ? "an empty list" : "a list";
@@ -195,7 +186,7 @@ export function decoder<T>(kind: string, read: (object: Raw, metadata: Metadata)
       if (!(error instanceof FieldError)) throw error;
       const id = nameOf(value);
       const name = !id ? "with no name" : kind === "Node" ? id.name : `${id.namespace}/${id.name}`;
-      throw new InputError(`${kind} ${printable(name)}: ${error.message}`, { cause: error });
+      throw new InputError(`${kind} ${inert(name)}: ${error.message}`, { cause: error });
     }
   };
 }

@@ -1,7 +1,7 @@
 import type { Address, Cidr } from "../../model/address.js";
 import { PROTOCOLS } from "../../model/ipvs.js";
 import type { Service, ServicePort } from "../../model/objects.js";
-import type { Raw } from "./fields.js";
+import { isRecord, type Raw } from "../../support/data.js";
 import * as read from "./fields.js";
 
 const TYPES = ["ClusterIP", "NodePort", "LoadBalancer", "ExternalName"] as const;
@@ -56,8 +56,8 @@ export const decodeService = read.decoder("Service", (object, metadata): Service
  * so it takes the update's source ranges, and a range that cannot be read admits nobody.
  */
 export function withSourceRangesOf(lastGood: Service, malformed: unknown): Service {
-  const spec = read.isRecord(malformed) ? malformed.spec : undefined;
-  const given = read.isRecord(spec) ? spec.loadBalancerSourceRanges : undefined;
+  const spec = isRecord(malformed) ? malformed.spec : undefined;
+  const given = isRecord(spec) ? spec.loadBalancerSourceRanges : undefined;
   const ranges = [given ?? []].flat().flatMap((range) => read.tryCidr(range) ?? NOBODY);
   return ranges.length === 0 ? lastGood : { ...lastGood, sourceRanges: [...new Set(ranges)] };
 }

@@ -1,66 +1,14 @@
-// From the bytes of a file to plain data, in whatever encoding and syntax it was saved.
-import { createReadStream } from "node:fs";
-import { readFile, stat } from "node:fs/promises";
+// From the text of a file to plain data, whether it is YAML or JSON.
 import { InputError, messageOf } from "../../support/errors.js";
-import { printable } from "../decode/fields.js";
+import { inert } from "../../support/text.js";
 import { endOfValue } from "../list-splitter.js";
 
-export const MAX_FILE_BYTES = 256 * 1024 * 1024;
 export const MAX_NESTING = 100;
 /** How many values YAML aliases may add to a file. */
 export const MAX_ALIASED_VALUES = 1_000_000;
 
 /** Broken JSON up to this length is tried as YAML, which is slower but takes comments and points at the fault. */
 const YAML_RETRY_LENGTH = 4 * 1024 * 1024;
-
-const FILE_PROBLEMS: Readonly<Record<string, string>> = {
-  ENOENT: "no such file or directory",
-  EACCES: "permission denied",
-  EISDIR: "expected a file, found a directory",
-};
-
-/** Puts a file's name in front of whatever went wrong with it. */
-export function fileError(path: string, error: unknown): InputError {
-  const problem = FILE_PROBLEMS[(error as NodeJS.ErrnoException).code ?? ""] ?? messageOf(error);
-  return new InputError(`${printable(path)}: ${problem}`, { cause: error });
-}
-
-/** Nothing for a pipe or a device, which tells no size and can be read only once. */
-export async function checkedSize(path: string): Promise<number | undefined> {
-  const stats = await stat(path);
-  if (stats.size > MAX_FILE_BYTES) throw tooLarge();
-  return stats.isFile() ? stats.size : undefined;
-}
-
-export async function readBytes(path: string): Promise<Buffer> {
-  return (await checkedSize(path)) === undefined ? collectBytes(createReadStream(path)) : readFile(path);
-}
-
-export async function collectBytes(stream: AsyncIterable<Buffer | string>): Promise<Buffer> {
-  const chunks: Buffer[] = [];
-  let size = 0;
-  for await (const chunk of stream) {
-    if ((size += chunk.length) > MAX_FILE_BYTES) throw tooLarge();
-    chunks.push(typeof chunk === "string" ? Buffer.from(chunk) : chunk);
-  }
-  return Buffer.concat(chunks);
-}
-
-function tooLarge(): InputError {
-  return new InputError(`larger than the limit of ${MAX_FILE_BYTES >> 20} MiB`);
-}
-
-/** Drops a byte order mark, and converts UTF-16, which is what PowerShell's `>` writes. */
-export function toUtf8(bytes: Buffer): Buffer {
-  const [first, second, third] = bytes;
-  if (first === 0xef && second === 0xbb && third === 0xbf) return bytes.subarray(3);
-  const bigEndian = (first === 0xfe && second === 0xff) || (first === 0 && second !== 0);
-  const littleEndian = (first === 0xff && second === 0xfe) || (first !== 0 && second === 0);
-  if (!bigEndian && !littleEndian) return bytes;
-  if (bytes.length % 2 !== 0) throw new InputError("expected UTF-8 or UTF-16 text");
-  const units = bigEndian ? Buffer.from(bytes).swap16() : bytes;
-  return toUtf8(Buffer.from(units.toString("utf16le")));
-}
 
 /** Reads YAML documents or JSON values, one after another. An empty document is `null`. */
 export async function parseDocuments(text: string, note?: (message: string) => void): Promise<unknown[]> {
@@ -110,7 +58,7 @@ async function parseYaml(text: string, note: ((message: string) => void) | undef
     } catch (error) {
       if (!(error instanceof yaml.YAMLException)) throw error;
       // The error's own message quotes the lines around the fault, which may hold a secret.
-      const problem = `line ${error.mark.line + 1}: ${printable(error.reason)}`;
+      const problem = `line ${error.mark.line + 1}: ${inert(error.reason)}`;
       // Charts often repeat a label, which kubectl allows. At the top level it means a forgotten `---`.
       if (!note || error.reason !== "duplicated mapping key" || error.mark.column === 0) throw new InputError(problem);
       note(`${problem}; the last value is used`);

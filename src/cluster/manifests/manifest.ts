@@ -3,14 +3,16 @@ import { createReadStream } from "node:fs";
 import { StringDecoder } from "node:string_decoder";
 import type { ClusterNode, EndpointSlice, Service } from "../../model/objects.js";
 import { systemClock } from "../../support/clock.js";
+import { isRecord, type Raw } from "../../support/data.js";
 import { InputError } from "../../support/errors.js";
-import type { Raw } from "../decode/fields.js";
-import { FieldError, isAbsent, isRecord, Label, nameOf, printable } from "../decode/fields.js";
+import { checkedSize, readBytes, toUtf8 } from "../../support/files.js";
+import { inert } from "../../support/text.js";
+import { FieldError, isAbsent, Label, nameOf } from "../decode/fields.js";
 import { decodeNode } from "../decode/node.js";
 import { decodeService } from "../decode/service.js";
 import { decodeEndpoints, decodeSlice } from "../decode/slice.js";
 import { ListSplitter, MalformedJson } from "../list-splitter.js";
-import { checkedSize, MAX_NESTING, parseDocuments, readBytes, toUtf8 } from "./documents.js";
+import { MAX_NESTING, parseDocuments } from "./documents.js";
 
 const API_VERSIONS = new Map([
   ["Service", "v1"],
@@ -122,13 +124,13 @@ export class Manifest {
       const { name, labels } = object.metadata as { name: string; labels?: Raw | null };
       if (slice) this.slices.push(slice);
       else if (!labels?.[Label.serviceName]) {
-        this.note(`EndpointSlice ${printable(name)} is ignored: it has no ${Label.serviceName} label`);
+        this.note(`EndpointSlice ${inert(name)} is ignored: it has no ${Label.serviceName} label`);
       }
     }
   }
 
   private note(message: string): void {
-    this.notes.push(`${printable(this.source)}: ${message}`);
+    this.notes.push(`${inert(this.source)}: ${message}`);
   }
 }
 

@@ -1,5 +1,5 @@
 import type { ClusterNode, Service, ServicePort } from "../../model/objects.js";
-import { printable } from "../decode/fields.js";
+import { inert } from "../../support/text.js";
 import { ownerOf } from "../store.js";
 import type { ManifestOptions, ManifestReport } from "./read.js";
 import { combine, loadAll } from "./read.js";
@@ -16,7 +16,7 @@ export async function overlayManifests(options: ManifestOptions): Promise<Manife
     const applied = live ? applyService(service, live) : service;
     if (live?.clusterIps[0] !== undefined && applied.type !== "ExternalName") {
       if (applied.clusterIps[0] !== live.clusterIps[0]) {
-        notes.push(printable(`Service ${key} changes its cluster IP, so it would have to be deleted and made again`));
+        notes.push(inert(`Service ${key} changes its cluster IP, so it would have to be deleted and made again`));
       }
     }
     store.putService(applied);

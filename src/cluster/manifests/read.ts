@@ -2,11 +2,11 @@ import { readdir, stat } from "node:fs/promises";
 import { join } from "node:path";
 import type { ClusterNode, EndpointSlice, Service } from "../../model/objects.js";
 import { serviceKey } from "../../model/objects.js";
+import { collectBytes, fileError } from "../../support/files.js";
+import { inert } from "../../support/text.js";
 import type { ObjectName } from "../decode/fields.js";
-import { printable } from "../decode/fields.js";
 import type { ClusterStore } from "../store.js";
 import { ownerOf } from "../store.js";
-import { collectBytes, fileError } from "./documents.js";
 import { Manifest } from "./manifest.js";
 
 export const STANDARD_INPUT = "-";
@@ -72,7 +72,7 @@ export async function listFiles(paths: readonly string[]): Promise<{ files: stri
       const entries = (await readdir(path, { withFileTypes: true })).filter(({ name }) => !name.startsWith("."));
       for (const entry of entries.sort((a, b) => (a.name < b.name ? -1 : 1))) {
         const child = join(path, entry.name);
-        if (entry.isDirectory()) notes.push(`${printable(child)} is a subdirectory and was not read; name it with -f`);
+        if (entry.isDirectory()) notes.push(`${inert(child)} is a subdirectory and was not read; name it with -f`);
         else if (/(?<!^kustomization)\.(?:ya?ml|json)$/i.test(entry.name)) files.push(child);
       }
     } catch (error) {
@@ -89,8 +89,7 @@ export function combine(manifests: readonly Manifest[], nodeName: string): Objec
     for (const manifest of manifests) {
       for (const object of objectsOf(manifest)) {
         const key = serviceKey(object);
-        if (objects.has(key))
-          notes.push(printable(`${manifest.source}: ${kind} ${key} replaces an earlier definition`));
+        if (objects.has(key)) notes.push(inert(`${manifest.source}: ${kind} ${key} replaces an earlier definition`));
         objects.set(key, object);
       }
     }
@@ -116,5 +115,5 @@ export function assumptions(manifests: readonly Manifest[], nodeName: string): s
   const shown = names.length > 3 ? [...names.slice(0, 3), "..."] : names;
   const others = names.length > 0 ? `; --hostname-override can choose one of ${shown.join(", ")}` : "";
   const assumed = "assuming it has no zone, no node IP and no pod CIDR";
-  return [...notes, printable(`the manifests hold no Node named ${nodeName}: ${assumed}${others}`)];
+  return [...notes, inert(`the manifests hold no Node named ${nodeName}: ${assumed}${others}`)];
 }

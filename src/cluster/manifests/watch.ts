@@ -4,7 +4,7 @@ import type { Clock } from "../../support/clock.js";
 import { sleep } from "../../support/clock.js";
 import { InputError, messageOf } from "../../support/errors.js";
 import type { Log } from "../../support/log.js";
-import { printable } from "../decode/fields.js";
+import { inert } from "../../support/text.js";
 import type { ClusterSource } from "../source.js";
 import type { Manifest } from "./manifest.js";
 import type { ManifestOptions } from "./read.js";
@@ -109,7 +109,7 @@ class FileWatcher implements ClusterSource {
       if (version === this.loaded.get(path)?.version) continue;
       try {
         const manifest = await loadManifest(path, undefined);
-        if (manifest.blank && this.lastGood.has(path)) throw new InputError(`${printable(path)}: the file is empty`);
+        if (manifest.blank && this.lastGood.has(path)) throw new InputError(`${inert(path)}: the file is empty`);
         outcomes.set(path, manifest);
       } catch (error) {
         outcomes.set(path, { error });

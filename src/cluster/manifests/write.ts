@@ -1,7 +1,8 @@
 // Lean objects back to manifests. They hold only what the proxy reads, so no credential or foreign annotation can leak.
 import type { ClusterNode, Endpoint, EndpointSlice, Service } from "../../model/objects.js";
 import { serviceKey } from "../../model/objects.js";
-import type { ObjectName, Raw } from "../decode/fields.js";
+import type { Raw } from "../../support/data.js";
+import type { ObjectName } from "../decode/fields.js";
 import { Label } from "../decode/fields.js";
 import { AUTOSCALER_TAINT } from "../decode/node.js";
 import { TRIGGER_TIME } from "../decode/slice.js";

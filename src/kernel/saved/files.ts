@@ -1,8 +1,9 @@
 // A saved node as a directory of text files.
-import { readFile, stat } from "node:fs/promises";
+import { stat } from "node:fs/promises";
 import { join } from "node:path";
 import { FAMILIES, familyOf, type Family } from "../../model/address.js";
-import { InputError, messageOf } from "../../support/errors.js";
+import { InputError } from "../../support/errors.js";
+import { fileError, readText } from "../../support/files.js";
 import { formatIpsetSave, parseIpsetSave } from "../ipset/text.js";
 import { formatIptablesSave, parseIptablesSave } from "../iptables/text.js";
 import { formatIpvsadmSave, parseIpvsadmSave } from "../ipvs/text.js";
@@ -23,8 +24,6 @@ type RequiredFile = keyof typeof REQUIRED;
 type OptionalFile = "snapshot.txt" | "connections.txt" | "routing.txt" | "sysctls.txt";
 type Parse<T> = (text: string, source: string) => T;
 
-const MAX_FILE_MIB = 256;
-
 /** Reads what `snapshot` or the standard tools wrote. Throws an `InputError` that names the file and the line. */
 export async function readSavedNode(directory: string): Promise<SavedNode> {
   if ((await stat(directory).catch(() => undefined))?.isDirectory() !== true) {
@@ -32,7 +31,7 @@ export async function readSavedNode(directory: string): Promise<SavedNode> {
   }
   const optional = async <T>(name: RequiredFile | OptionalFile, parse: Parse<T>): Promise<T | undefined> => {
     const path = join(directory, name);
-    const text = await readText(path);
+    const text = await readIfPresent(path);
     return text === undefined ? undefined : parse(text, path);
   };
   const required = async <T>(name: RequiredFile, parse: Parse<T>): Promise<T> => {
@@ -85,16 +84,13 @@ function guessFamilies({ addresses, tables }: Pick<NodeState, "addresses" | "tab
 }
 
 /** `undefined` if there is no such file. */
-async function readText(path: string): Promise<string | undefined> {
+async function readIfPresent(path: string): Promise<string | undefined> {
   try {
-    const info = await stat(path);
-    if (!info.isFile()) throw new Error("it is not a regular file");
-    if (info.size > MAX_FILE_MIB * 2 ** 20) throw new Error(`it is larger than the limit of ${MAX_FILE_MIB} MiB`);
-    const bytes = await readFile(path);
-    // PowerShell redirects output as UTF-16.
-    return bytes.toString(bytes[0] === 0xff && bytes[1] === 0xfe ? "utf16le" : "utf8");
+    // Nobody writes to a pipe in a saved directory, so reading one would never end.
+    if (!(await stat(path)).isFile()) throw new Error("it is not a regular file");
+    return await readText(path);
   } catch (error) {
     if ((error as NodeJS.ErrnoException).code === "ENOENT") return undefined;
-    throw new InputError(`cannot read ${path}: ${messageOf(error)}`, { cause: error });
+    throw fileError(path, error);
   }
 }
