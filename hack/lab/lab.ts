@@ -3,6 +3,7 @@ import { execFileSync, spawnSync } from "node:child_process";
 import { mkdirSync, mkdtempSync, rmSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { ROOT } from "../root.js";
+import type { Target } from "./agent/clients.js";
 import type { Finished } from "./agent/processes.js";
 import { ControlPlane } from "./control-plane.js";
 import { bootMachine, installKernel, type MachineOptions } from "./machine.js";
@@ -85,10 +86,14 @@ export class Lab {
    */
   async settle(proxy: NodeProcess, net = IPV4): Promise<void> {
     for (let markers = 0; markers < 2; markers++) {
-      const target = { ...(await this.service([net.local1])).clusterIp("client"), timeoutMs: 200 };
-      const answers = async (): Promise<unknown> => (await this.node.probe(target))[0]?.source;
-      await proxy.runsUntil("a new Service answers", answers, { limitMs: START_LIMIT_MS });
+      await this.answers(proxy, (await this.service([net.local1])).clusterIp("client"));
     }
+  }
+
+  /** Waits for the first answer through a proxy, which may only just have been launched. */
+  async answers(proxy: NodeProcess, target: Target): Promise<void> {
+    const isAnswered = async (): Promise<unknown> => (await this.node.probe({ ...target, timeoutMs: 200 }))[0]?.source;
+    await proxy.runsUntil(`${target.address} answers`, isAnswered, { limitMs: START_LIMIT_MS });
   }
 }
 

@@ -19,9 +19,8 @@ const cases = Object.entries(STRICT_CASES).filter(([name]) => CHOSEN.some((patte
 
 const lab = await enterLab({ kernel: "qemu", tools: ["kube-proxy"] });
 
-await t.test("it follows kube-proxy's nftables mode", (t) => followOtherMode(t, lab, "nftables"));
-
-const strict = await lab.startProxy("--semantics strict");
+// Starting a program takes long under emulation, so the one daemon follows kube-proxy and plays the cases.
+const strict = await followOtherMode(t, lab, "nftables", "--semantics strict");
 await play(t, lab, strict, "strict", Object.fromEntries(cases));
 
 t.test("strict rules read back as written", async (t) => {
@@ -31,6 +30,6 @@ t.test("strict rules read back as written", async (t) => {
 
 t.test("a switch to compatible semantics converges, and those rules read back as written", async (t) => {
   await strict.stop();
-  await lab.startProxy();
+  await lab.ready(await lab.launchProxy());
   await hasNoChanges(t, lab, "", PATIENCE_MS);
 });

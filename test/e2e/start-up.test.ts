@@ -15,7 +15,9 @@ const { reaches } = packetChecks(lab);
 const { virtualServer, sysctl } = kernelChecks(lab);
 const web = await lab.service([IPV4.local1]);
 
-t.test("it follows kube-proxy's iptables mode", (t) => followOtherMode(t, lab, "iptables"));
+t.test("it follows kube-proxy's iptables mode", async (t) => {
+  await (await followOtherMode(t, lab, "iptables")).stop();
+});
 
 t.test("kubeadm's files work unedited, with a node-proxier token", async (t) => {
   const golden = (name: string): string => readFileSync(join(ROOT, "test/fixtures/golden", name), "utf8");

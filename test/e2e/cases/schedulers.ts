@@ -5,13 +5,13 @@ export const SCHEDULER_CASES: Cases = {
   async "hashing schedulers never refuse a client because a server is draining"(t, stage) {
     const { node, net, made, virtualServer, hasWeights, staysOn } = stage;
     const all = [net.local1, net.local2, net.remote1];
-    for (const [scheduler, connections] of [
-      ["mh", 300],
-      ["sh", 10],
+    for (const [scheduler, settings, connections] of [
+      ["mh", /^mh .*fallback.*port/, 300],
+      ["sh", /^sh .*fallback/, 10],
     ] as const) {
       const service = await made(all, { annotations: { "ipvs-proxy/scheduler": scheduler } });
       const target = service.clusterIp("client");
-      t.match((await virtualServer(target))?.settings, new RegExp(`^${scheduler} .*fallback`));
+      t.match((await virtualServer(target))?.settings, settings);
       const flow = await node.hold(target);
       const draining = (await flow.ask()).outcome;
       const live = all.filter((address) => address !== draining);
