@@ -28,6 +28,11 @@ export class Guards {
     return this.coverageOf(family).unmet.size === 0;
   }
 
+  /** Without these it protects no front end at all. */
+  hasBaseRules(family: Family): boolean {
+    return !this.coverageOf(family).unmet.has(undefined);
+  }
+
   protect(frontEnd: FrontEnd): boolean {
     const { unmet, ownRules } = this.coverageOf(frontEnd.family);
     if (unmet.size > 0) {

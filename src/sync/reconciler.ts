@@ -93,6 +93,7 @@ export class Reconciler implements Circumstances {
     backlog.beginPass(scope);
     await this.reread(scope, inspected);
     this.keepPlannableRules(scope);
+    this.putOffNewServers(scope);
 
     const planned = planScope(desired, observed, scope, this.drains.overdue);
     // Later removals are known by the change that caused them.
@@ -170,6 +171,19 @@ export class Reconciler implements Circumstances {
       if (!scope.rules.has(family) || lane.knows(tables)) continue;
       scope.rules.delete(family);
       if (lane.isIdle) void lane.read(tables);
+    }
+  }
+
+  /** None could be added before the shared rules are there, so a cold start would plan every Service twice. */
+  private putOffNewServers(scope: Scope): void {
+    const { desired, observed, guards, backlog } = this;
+    const waiting = observed.families.filter((family) => !guards.hasBaseRules(family));
+    if (waiting.length === 0) return;
+    for (const key of scope.virtuals.keys()) {
+      const frontEnd = desired.frontEnd(key);
+      if (!frontEnd || !waiting.includes(frontEnd.family) || observed.virtuals.has(key)) continue;
+      backlog.parkVirtual(key, frontEnd.virtual, frontEnd.service);
+      scope.virtuals.delete(key);
     }
   }
 
