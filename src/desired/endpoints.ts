@@ -3,6 +3,7 @@ import { formatHostPort, type Family } from "../model/address.js";
 import type { RealKey, RealServer } from "../model/ipvs.js";
 import type { Endpoint, EndpointSlice, ServicePort, SlicePort } from "../model/objects.js";
 import { DEFAULT_WEIGHT, weightOf } from "./annotations.js";
+import { compact } from "./compact.js";
 import type { NodeFacts } from "./node.js";
 
 /** An endpoint that the slices list for one Service port, whatever its conditions. */
@@ -47,7 +48,7 @@ export function candidatesFor(
     }
   }
   all.sort((a, b) => (a.key < b.key ? -1 : a.key > b.key ? 1 : preferAmongCopies(a, b)));
-  return all.filter((candidate, index) => index === 0 || all[index - 1]?.key !== candidate.key);
+  return compact(all.filter((candidate, index) => index === 0 || all[index - 1]?.key !== candidate.key));
 }
 
 /** A terminating copy is an old pod whose address has been reused. The rest only makes the choice stable. */

@@ -3,6 +3,7 @@ import { cidrContains, familyOf, type Address, type Family } from "../model/addr
 import type { VirtualKey } from "../model/ipvs.js";
 import { serviceKey, type EndpointSlice, type Service, type ServicePort } from "../model/objects.js";
 import { schedulingOf, weightOf, weightWarning } from "./annotations.js";
+import { compact } from "./compact.js";
 import { candidatesFor, select, type Candidate } from "./endpoints.js";
 import { clusterFrontEnd, deliveryOf, externalFrontEnd, type FrontEnd, type PortContext } from "./front-end.js";
 import { reasonNotToBind, type NodeFacts } from "./node.js";
@@ -101,7 +102,7 @@ function hairpinsOf(candidates: readonly Candidate[], { protocol }: ServicePort,
 
 /** An address may be listed twice, as when an external IP is also the balancer's. It then joins both kinds' sets. */
 function mergeRepeats(frontEnds: readonly FrontEnd[]): readonly FrontEnd[] {
-  if (frontEnds.length === 1) return frontEnds;
+  if (frontEnds.length === 1) return compact(frontEnds);
   const byKey = new Map<VirtualKey, FrontEnd>();
   for (const frontEnd of frontEnds) {
     const first = byKey.get(frontEnd.key);
