@@ -1,13 +1,6 @@
 import { writeAddress, type Address } from "../model/address.js";
 import { NetlinkError } from "./errors.js";
-import {
-  align,
-  ATTRIBUTE_HEADER_SIZE,
-  AttributeFlag,
-  LITTLE_ENDIAN,
-  MESSAGE_HEADER_SIZE,
-  RequestFlag,
-} from "./wire.js";
+import { align, ATTRIBUTE_HEADER_SIZE, AttributeFlag, MESSAGE_HEADER_SIZE, RequestFlag } from "./wire.js";
 
 const CAPACITY = 32 * 1024;
 const LONGEST_STRING = 255;
@@ -18,7 +11,9 @@ const LONGEST_MESSAGE = 2048;
 export class MessageWriter {
   readonly bytes = Buffer.alloc(CAPACITY);
   length = 0;
-  private readonly view = new DataView(this.bytes.buffer, this.bytes.byteOffset, CAPACITY);
+  // Netlink's numbers are aligned and in host order, as these are. Until it is optimised, a DataView is far slower.
+  private readonly halves = new Uint16Array(this.bytes.buffer);
+  private readonly words = new Uint32Array(this.bytes.buffer);
   private lastMessageAt = 0;
 
   get hasRoom(): boolean {
@@ -38,57 +33,61 @@ export class MessageWriter {
       this.truncate(start);
       throw error;
     }
-    this.view.setUint32(start, this.length - start, LITTLE_ENDIAN);
-    this.view.setUint32(start + 8, sequence, LITTLE_ENDIAN);
+    this.words[start >> 2] = this.length - start;
+    this.words[(start + 8) >> 2] = sequence;
     this.lastMessageAt = start;
   }
 
   acknowledgeLast(): void {
-    const at = this.lastMessageAt + 6;
-    this.view.setUint16(at, this.view.getUint16(at, LITTLE_ENDIAN) | RequestFlag.acknowledge, LITTLE_ENDIAN);
+    const flags = (this.lastMessageAt + 6) >> 1;
+    this.halves[flags] = (this.halves[flags] ?? 0) | RequestFlag.acknowledge;
   }
 
   begin(type: number, flags = 0): void {
-    this.view.setUint16(this.length + 4, type, LITTLE_ENDIAN);
-    this.view.setUint16(this.length + 6, flags | RequestFlag.request, LITTLE_ENDIAN);
+    this.halves[(this.length + 4) >> 1] = type;
+    this.halves[(this.length + 6) >> 1] = flags | RequestFlag.request;
     this.length += MESSAGE_HEADER_SIZE;
   }
 
   /** Four one-byte fields of a family's fixed header. */
   headerBytes(first: number, second = 0, third = 0, fourth = 0): void {
-    this.view.setUint32(this.length, (first << 24) | (second << 16) | (third << 8) | fourth);
-    this.length += 4;
+    this.bytes[this.length++] = first;
+    this.bytes[this.length++] = second;
+    this.bytes[this.length++] = third;
+    this.bytes[this.length++] = fourth;
   }
 
   headerU32(value: number): void {
-    this.view.setUint32(this.length, value, LITTLE_ENDIAN);
+    this.words[this.length >> 2] = value;
     this.length += 4;
   }
 
   u8(type: number, value: number): void {
-    this.view.setUint8(this.attribute(type, 1), unsigned(value, 0xff));
+    this.bytes[this.attribute(type, 1)] = unsigned(value, 0xff);
   }
 
   u16(type: number, value: number): void {
-    this.view.setUint16(this.attribute(type, 2), unsigned(value, 0xffff), LITTLE_ENDIAN);
+    this.halves[this.attribute(type, 2) >> 1] = unsigned(value, 0xffff);
   }
 
   u32(type: number, value: number): void {
-    this.view.setUint32(this.attribute(type, 4), unsigned(value, 0xffffffff), LITTLE_ENDIAN);
+    this.words[this.attribute(type, 4) >> 2] = unsigned(value, 0xffffffff);
   }
 
   u32Pair(type: number, first: number, second: number): void {
     const at = this.attribute(type, 8);
-    this.view.setUint32(at, unsigned(first, 0xffffffff), LITTLE_ENDIAN);
-    this.view.setUint32(at + 4, unsigned(second, 0xffffffff), LITTLE_ENDIAN);
+    this.words[at >> 2] = unsigned(first, 0xffffffff);
+    this.words[(at + 4) >> 2] = unsigned(second, 0xffffffff);
   }
 
   bigEndian16(type: number, value: number): void {
-    this.view.setUint16(this.attribute(type, 2), unsigned(value, 0xffff));
+    const at = this.attribute(type, 2);
+    this.bytes[at] = unsigned(value, 0xffff) >> 8;
+    this.bytes[at + 1] = value;
   }
 
   bigEndian32(type: number, value: number): void {
-    this.view.setUint32(this.attribute(type, 4), unsigned(value, 0xffffffff));
+    this.bytes.writeUInt32BE(unsigned(value, 0xffffffff), this.attribute(type, 4));
   }
 
   string(type: number, text: string): void {
@@ -112,14 +111,14 @@ export class MessageWriter {
   }
 
   closeNest(mark: number): void {
-    this.view.setUint16(mark, this.length - mark, LITTLE_ENDIAN);
+    this.halves[mark >> 1] = this.length - mark;
   }
 
   /** Returns where the value goes. */
   private attribute(type: number, size: number): number {
     const at = this.length;
-    this.view.setUint16(at, ATTRIBUTE_HEADER_SIZE + size, LITTLE_ENDIAN);
-    this.view.setUint16(at + 2, type, LITTLE_ENDIAN);
+    this.halves[at >> 1] = ATTRIBUTE_HEADER_SIZE + size;
+    this.halves[(at + 2) >> 1] = type;
     this.length = at + ATTRIBUTE_HEADER_SIZE + align(size);
     return at + ATTRIBUTE_HEADER_SIZE;
   }
