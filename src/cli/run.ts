@@ -102,10 +102,11 @@ async function watchPlans(around: Surroundings): Promise<void> {
 
 async function serve(around: Surroundings, fileText: string | undefined): Promise<void> {
   const { config, log, clock, signal } = around;
-  const [{ Daemon }, { Guard }, { setOomScore }] = await Promise.all([
+  const [{ Daemon }, { Guard }, { setOomScore }, { ENGINE_TUNING }] = await Promise.all([
     import("../daemon/daemon.js"),
     import("../daemon/rivals/guard.js"),
     import("../daemon/host.js"),
+    import("../daemon/engine.js"),
   ]);
   const { backend, semantics, proxy } = config;
   // On the real kernel, nothing is said until it has opened, so that a host that will not do gets one line.
@@ -114,10 +115,11 @@ async function serve(around: Surroundings, fileText: string | undefined): Promis
     log.info(identity, "Starting");
     if (backend === "kernel") setOomScore(config.oomScoreAdj, log);
   };
+  const common = { ...around, ...ENGINE_TUNING, onOpened };
   const daemon = new Daemon(
     backend === "kernel"
-      ? { ...around, onOpened, guard: new Guard({ clock, log }), onSoleCopy: recordOnce(config, log) }
-      : { ...around, onOpened, onApplied: await planPrinter() },
+      ? { ...common, guard: new Guard({ clock, log }), onSoleCopy: recordOnce(config, log) }
+      : { ...common, onApplied: await planPrinter() },
   );
   if (fileText !== undefined) {
     const { watchConfigFile } = await import("../daemon/config-watch.js");

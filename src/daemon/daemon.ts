@@ -19,7 +19,10 @@ export interface DaemonOptions extends Surroundings {
   readonly kernel?: Kernel | undefined;
   /** Absent on the fakes, which nobody else can write to. */
   readonly guard?: Pick<Guard, "waitForTurn" | "waitForRival" | "seesAllProcesses"> | undefined;
+  /** The modules that start-up needs are loaded, and the cluster is being listed. */
+  readonly onLoaded?: (() => void) | undefined;
   readonly onOpened?: (() => void) | undefined;
+  readonly onReady?: (() => void) | undefined;
   /** Called whenever this is found to be the only ipvs-proxy on the node. */
   readonly onSoleCopy?: (() => void) | undefined;
   readonly onApplied?: ((operations: readonly Operation[]) => void) | undefined;
@@ -64,6 +67,7 @@ export class Daemon {
       await backend;
       throw error;
     });
+    following.then(this.options.onLoaded, () => undefined);
     try {
       const started = await unlessAborted(signal, Promise.all([opening, following, this.waitForTurn(opening)]));
       if (started !== undefined) await this.serve(started[0], started[1]);
@@ -167,7 +171,8 @@ export class Daemon {
   }
 
   private async announce(syncer: Syncer): Promise<void> {
-    const { config, log } = this.options;
+    const { config, log, onReady } = this.options;
+    onReady?.();
     this.events?.raise({
       type: "Normal",
       reason: "Starting",

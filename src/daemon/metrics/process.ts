@@ -10,6 +10,7 @@ export function processMetrics(proc = new Proc()): string {
   const gauges: [string, string, number | undefined][] = [
     ["process_start_time_seconds", "When the process started, in Unix time.", performance.timeOrigin / 1000],
     ["process_resident_memory_bytes", "Memory held in RAM.", process.memoryUsage.rss()],
+    ["nodejs_heap_size_used_bytes", "JavaScript heap in use, garbage included.", process.memoryUsage().heapUsed],
     ["process_virtual_memory_bytes", "Address space in use.", virtualKb ? Number(virtualKb) * 1024 : undefined],
     [
       "process_open_fds",
