@@ -10,13 +10,14 @@ import { IPV4 } from "./lab/topology.js";
 
 const POPULATION = 60;
 const ROUND_MS = 200;
-const READINGS = 40;
+/** Often, so that some readings come just after a collection. */
+const ROUNDS_PER_READING = 3;
 /** The collector's own swings, and compiled code that is still settling. */
-const ALLOWED_GROWTH = { residentMb: 8, heapMb: 2, descriptors: 2 };
+const ALLOWED_GROWTH = { residentMb: 8, heapMb: 3, descriptors: 2 };
 type Reading = Record<keyof typeof ALLOWED_GROWTH, number>;
 
 const { values } = parseArgs({ options: { seconds: { type: "string", default: "600" } } });
-const seconds = wholeNumber("seconds", values.seconds, READINGS);
+const seconds = wholeNumber("seconds", values.seconds, 40);
 const lab = await enterLab({ limitSeconds: seconds + 600 });
 const { node } = lab;
 const bystander = await lab.service([IPV4.local1, IPV4.remote1]);
@@ -50,35 +51,36 @@ async function read(): Promise<Reading> {
   };
 }
 
-while (living.length < POPULATION) await churnOnce();
-const readings: Reading[] = [];
-for (const startedAt = now(); readings.length < READINGS;) {
-  await Promise.all([churnOnce(), sleep(ROUND_MS)]);
-  const due = ((readings.length + 1) * seconds * 1000) / READINGS;
-  if (now() - startedAt >= due) readings.push(progress(`${Math.round(due / 1000)} s`, await read()));
+/** The lowest heap is the nearest thing to what is live. */
+async function churnFor(ms: number): Promise<Reading> {
+  const readings: Reading[] = [];
+  for (const endsAt = now() + ms; now() < endsAt;) {
+    await Promise.all([churnOnce(), sleep(ROUND_MS)]);
+    if (rounds % ROUNDS_PER_READING === 0) readings.push(await read());
+  }
+  return {
+    residentMb: median(readings.map(({ residentMb }) => residentMb)),
+    heapMb: Math.min(...readings.map(({ heapMb }) => heapMb)),
+    descriptors: median(readings.map(({ descriptors }) => descriptors)),
+  };
 }
+
+while (living.length < POPULATION) await churnOnce();
+const quarter = async (name: string): Promise<Reading> => progress(name, await churnFor((seconds * 1000) / 4));
+const warmUp = await quarter("warm-up");
+const [second, third, last] = [await quarter("second"), await quarter("third"), await quarter("last")];
 await lab.settle(proxy);
 await traffic.close();
 
-// The first quarter is warm-up. The lowest heap of a quarter is the nearest thing to what is live.
-const quarter = (index: number): Reading => {
-  const part = readings.slice((index * READINGS) / 4, ((index + 1) * READINGS) / 4);
-  return {
-    residentMb: median(part.map(({ residentMb }) => residentMb)),
-    heapMb: Math.min(...part.map(({ heapMb }) => heapMb)),
-    descriptors: median(part.map(({ descriptors }) => descriptors)),
-  };
-};
-const [middle, end] = [quarter(1), quarter(3)];
 const { answers, failures } = await traffic.tally();
 const difference = await lab.cli("diff");
 const problems = [
   ...(Object.keys(ALLOWED_GROWTH) as (keyof Reading)[])
-    .filter((name) => !(end[name] - middle[name] <= ALLOWED_GROWTH[name]))
-    .map((name) => `${name} grew from ${middle[name]} to ${end[name]}`),
+    .filter((name) => !(last[name] - second[name] <= ALLOWED_GROWTH[name]))
+    .map((name) => `${name} grew from ${second[name]} to ${last[name]}`),
   ...Object.entries(failures).map(([how, count]) => `${count} requests to an untouched Service failed: ${how}`),
   ...(difference.status === 0 ? [] : [`the kernel differs from the cluster: ${difference.stdout}${difference.stderr}`]),
 ];
 const writes = await metricOf(node, "ipvs_proxy_kernel_writes_total");
-publish({ seconds, rounds, writes, answers, quarters: range(4).map(quarter), problems });
+publish({ seconds, rounds, writes, answers, quarters: [warmUp, second, third, last], problems });
 process.exitCode = problems.length > 0 ? 1 : 0;

@@ -5,7 +5,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { parseArgs } from "node:util";
-import { tool, type Tool } from "../lab/tools.js";
+import { tool } from "../lab/tools.js";
 import { until } from "../lab/wait.js";
 import { ROOT } from "../root.js";
 import { median, megabytes, now, progress, publish, range, someOf, spread, timed } from "./figures.js";
@@ -19,8 +19,15 @@ const FLOWS = 100_000;
 const FOREIGN_RULES = 20_000;
 const PATIENTLY = { limitMs: 180_000, pauseMs: 500 };
 
-const run = (name: Tool, args: string[], input = ""): unknown =>
-  execFileSync(tool(name), args, { input, stdio: "pipe" });
+function withFile<Result>(text: string, use: (path: string) => Result): Result {
+  const dir = mkdtempSync(join(tmpdir(), "ipvs-proxy-bench-"));
+  try {
+    writeFileSync(join(dir, "input.json"), text);
+    return use(join(dir, "input.json"));
+  } finally {
+    rmSync(dir, { recursive: true });
+  }
+}
 
 /** Changes to one Service after another, for as long as `goesOn`. */
 function churn(subject: Subject, perSecond: number, goesOn: (made: number) => boolean) {
@@ -121,7 +128,7 @@ const PARTS = {
         const reply = `-r ${podIp(0)} -q ${client(index)} --reply-port-src 8080 --reply-port-dst ${port}`;
         return `-I -p udp -t 600 -s ${client(index)} -d ${clusterIp(0)} --sport ${port} --dport 80 ${reply}\n`;
       });
-      run("conntrack", ["--load-file", "-"], flows.join(""));
+      withFile(flows.join(""), (file) => execFileSync(tool("conntrack"), ["--load-file", file], { stdio: "pipe" }));
       // The first change takes away the pod that they all go to.
       const deleted = (): Promise<number> => subject.metric("kubeproxy_conntrack_reconciler_deleted_entries_total");
       const cleaning = timed(() => until("the flows are gone", async () => (await deleted()) === FLOWS));
@@ -137,20 +144,15 @@ const PARTS = {
   },
 
   async diff() {
-    const dir = mkdtempSync(join(tmpdir(), "ipvs-proxy-bench-"));
-    const file = join(dir, "cluster.json");
     const items = Object.values(new SyntheticCluster(LARGE).objects()).flat();
     const text = JSON.stringify({ apiVersion: "v1", items, kind: "List" }, null, 4);
-    writeFileSync(file, text);
-    const args = [join(ROOT, "dist/src/cli/main.js"), "diff", "-f", file, "--state=empty", ...NODE_FLAGS];
-    const startedAt = now();
-    const { status, stdout, stderr } = spawnSync(process.execPath, [...process.execArgv, ...args], {
-      maxBuffer: 2 ** 30,
+    return withFile(text, (file) => {
+      const args = [join(ROOT, "dist/src/cli/main.js"), "diff", "-f", file, "--state=empty", ...NODE_FLAGS];
+      const startedAt = now();
+      const { status, stdout, stderr } = spawnSync(process.execPath, args, { maxBuffer: 2 ** 30 });
+      if (status !== 1) throw new Error(`diff ended with ${status}: ${stderr}`);
+      return { ms: now() - startedAt, inputMb: megabytes(text.length), lines: String(stdout).split("\n").length };
     });
-    const ms = now() - startedAt;
-    rmSync(dir, { recursive: true });
-    if (status !== 1) throw new Error(`diff ended with ${status}: ${stderr}`);
-    return { ms, inputMb: megabytes(text.length), lines: stdout.toString().split("\n").length };
   },
 } satisfies Record<string, () => Promise<object>>;
 
@@ -165,7 +167,7 @@ if (process.pid !== 1 || !process.env.BENCH_ISOLATED) {
   const { status } = spawnSync("unshare", command, { stdio: "inherit", env: { ...process.env, BENCH_ISOLATED: "1" } });
   process.exit(status ?? 1);
 }
-run("ip", ["link", "set", "lo", "up"]);
+execFileSync(tool("ip"), ["link", "set", "lo", "up"]);
 const figures: Record<string, object> = {};
 for (const name of chosen) figures[name] = progress(name, await PARTS[name]());
 publish(figures);
