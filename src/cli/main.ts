@@ -44,7 +44,7 @@ function findCommand(name: string): CommandEntry {
   const entry = COMMANDS.find((candidate) => candidate.name === name);
   if (entry !== undefined) return entry;
   const names = COMMANDS.map((candidate) => candidate.name);
-  const hint = switchHint(name) || didYouMean(name, names) || `; the commands are ${names.join(", ")}`;
+  const hint = operandHint(name) || didYouMean(name, names) || `; the commands are ${names.join(", ")}`;
   throw new InputError(`unknown command ${JSON.stringify(name)}${hint}`);
 }
 
@@ -52,10 +52,12 @@ function checkOperands({ name, example }: CommandEntry, wanted: readonly string[
   const missing = wanted[given.length];
   if (missing !== undefined) throw new InputError(`${name} needs ${missing}, as in: ipvs-proxy ${name} ${example}`);
   const extra = given[wanted.length];
-  if (extra !== undefined) throw new InputError(`unexpected argument ${JSON.stringify(extra)}${switchHint(extra)}`);
+  if (extra !== undefined) throw new InputError(`unexpected argument ${JSON.stringify(extra)}${operandHint(extra)}`);
 }
 
-function switchHint(operand: string): string {
+function operandHint(operand: string): string {
+  if (/\.(?:ya?ml|json)$/i.test(operand))
+    return "; manifests go after -f, once for each file, and settings after --config";
   return operand === "true" || operand === "false" ? `; a switch takes its value as --flag=${operand}` : "";
 }
 
@@ -77,10 +79,11 @@ async function exit(code: number): Promise<void> {
 }
 
 // A reader that has seen enough (`| head`) is no failure, and a daemon outlives whoever read its log.
+const READER_GONE = ["EPIPE", "ECONNRESET", "ENOTCONN", "EOF"];
 let outputLost = false;
 process.stderr.on("error", () => undefined);
 process.stdout.on("error", (error: NodeJS.ErrnoException) => {
-  if (error.code === "EPIPE" || outputLost) return;
+  if (READER_GONE.includes(error.code ?? "") || outputLost) return;
   outputLost = true;
   note(`ipvs-proxy: cannot write the output: ${error.message}`);
 });

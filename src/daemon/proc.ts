@@ -28,9 +28,9 @@ export class Proc {
   }
 
   /** Each namespace's files have inodes of their own. Unlike `ns/net`, they need no right to trace the process. */
-  networkNamespace(pid: number | "self"): number | undefined {
+  networkNamespace(pid: number | "self"): bigint | undefined {
     try {
-      return statSync(`${this.root}/${pid}/net/dev`).ino;
+      return statSync(`${this.root}/${pid}/net/dev`, { bigint: true }).ino;
     } catch {
       return undefined;
     }

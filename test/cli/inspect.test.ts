@@ -110,6 +110,7 @@ const MISTAKES: [string[], RegExp][] = [
   [["diff", ...OBJECTS, "--state", join(GOLDEN, "..")], /ipvsadm-save\.txt is missing/],
   [["diff", ...CAPTURE, "--service", "web"], /no Service default\/web; did you mean shop\/web\?/],
   [["diff", "-f", "-", "--with", "-", "--state", "empty"], /cannot both read standard input/],
+  [["diff", "web.yaml", "--state", "empty"], /unexpected argument "web.yaml"; manifests go after -f/],
   [["status", ...CAPTURE, "-o", "yaml"], /--output: expected one of text, json/],
   [["explain", "10.96.0.20", ...CAPTURE], /expected NAMESPACE\/NAME, or an address and port/],
   [["explain", "10.96.0.20:81", ...CAPTURE], /no Service is served at .*shop\/web has TCP 10\.96\.0\.20:80/],

@@ -33,7 +33,7 @@ async function refusedWithoutSecret(t: Test, attempt: Promise<unknown>, message:
     () => new Error("it succeeded"),
     (thrown: Error) => thrown,
   );
-  t.match(error.message, message);
+  t.match(error, { name: /^(Input|Api)Error$/, message });
   t.notMatch(inspect(error, { depth: 10 }), SECRET);
 }
 
@@ -158,6 +158,10 @@ t.test("a broken kubeconfig is explained, and no secret is repeated", async (t) 
   ];
   for (const [user, message] of users) await refusedWithoutSecret(t, as(user), message);
   await refusedWithoutSecret(t, (await as({ token: `${SECRET}\nx` })).get(NODES), /Invalid character/);
+  const garbled = btoa(`-----BEGIN ${SECRET}`);
+  const unusable = await as({ "client-certificate-data": garbled, "client-key-data": garbled });
+  await refusedWithoutSecret(t, unusable.get(NODES), /credentials cannot be used/);
+  await refusedWithoutSecret(t, open({ env: { KUBECONFIG: join(dir, "typo") } }), /KUBECONFIG.*typo/);
 
   const kubeconfig = join(dir, "kubeconfig");
   const texts: [string, RegExp][] = [

@@ -97,7 +97,11 @@ export class ApiClient {
   private async send(request: Request, mayRetry: boolean): Promise<Body> {
     const { credentials } = this.connection;
     const secrets = this.secure ? await credentials.current() : {};
-    const { response, body } = await this.exchange(request, secrets, await this.connection.authority());
+    const authority = await this.connection.authority();
+    const { response, body } = await this.exchange(request, secrets, authority).catch((error: unknown) => {
+      // Node refuses a garbled key or token before it connects.
+      throw error instanceof ApiError ? error : new InputError(`the credentials cannot be used: ${messageOf(error)}`);
+    });
     const status = response.statusCode ?? 0;
     if (status >= 200 && status < 300) return body;
 

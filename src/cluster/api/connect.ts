@@ -55,5 +55,8 @@ async function locate(options: ConnectOptions, clock: Clock): Promise<Connection
   const home = options.useHomeConfig ? [join(homedir(), ".kube", "config")] : [];
   const paths = (env.KUBECONFIG ? env.KUBECONFIG.split(delimiter) : home).filter((path) => existsSync(path));
   if (paths.length > 0) return readKubeconfig(paths, undefined, clock);
-  throw new InputError("no API server to talk to: give --kubeconfig, run in a pod, or read manifests with -f");
+  const dangling = env.KUBECONFIG ? ` (KUBECONFIG names no file that exists: ${env.KUBECONFIG})` : "";
+  throw new InputError(
+    `no API server to talk to${dangling}: give --kubeconfig, run in a pod, or read manifests with -f`,
+  );
 }
