@@ -1,6 +1,5 @@
 // The library's functions. They deal in plain data, so that the classes behind them stay free to change.
-import { Readable } from "node:stream";
-import { readManifests } from "./cluster/manifests/read.js";
+import { parseManifests } from "./cluster/manifests/read.js";
 import { ClusterStore } from "./cluster/store.js";
 import type { HostFacts } from "./desired/node.js";
 import { KNOWN_SETS } from "./desired/sets.js";
@@ -56,7 +55,7 @@ export interface Plan {
 export async function parseCluster(manifests: string | readonly object[], nodeName: string): Promise<Cluster> {
   const text = typeof manifests === "string" ? manifests : JSON.stringify({ kind: "List", items: manifests });
   const store = new ClusterStore(nodeName);
-  await readManifests({ paths: ["-"], store, stdin: Readable.from([text]) });
+  await parseManifests(text, store);
   return store;
 }
 

@@ -1,4 +1,4 @@
-import { mkdirSync, renameSync, rmSync, symlinkSync, truncateSync, writeFileSync } from "node:fs";
+import { mkdirSync, readFileSync, renameSync, rmSync, symlinkSync, truncateSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { Readable } from "node:stream";
 import { fileURLToPath } from "node:url";
@@ -52,19 +52,23 @@ t.test("files as people have them", async (t) => {
 });
 
 t.test("a large file is read whole, whether or not it can be streamed", async (t) => {
-  const items = Array.from({ length: 1200 }, (_, index) => rawService(`wéb-${index}`, { padding: "é".repeat(500) }));
+  const items = Array.from({ length: 1200 }, (_, index) => rawService(`web-${index}`, {}, { uid: "é".repeat(500) }));
   const list = json({ items, kind: "List" });
   for (const content of [list, `\ufeff${list}`, json(...items), `${list}\n# A comment makes it YAML.`]) {
     const store = new ClusterStore("node-a");
     await readManifests({ paths: [t.testdir({ "big.json": content })], store });
-    t.equal(keys(store).filter((key) => key.startsWith("default/wéb-")).length, items.length);
+    t.equal([...store.allServices()].filter(({ uid }) => uid === "é".repeat(500)).length, items.length);
   }
 });
 
 t.test("directories, and notes on what was assumed", async (t) => {
   const dir = t.testdir({
     "a.yaml": BOTH,
-    "b.json": json(rawService("web", { clusterIP: null }), rawNode("node-b"), rawSlice("", [])),
+    "b.json": json(
+      rawService("web", { clusterIP: null }),
+      rawNode("node-b"),
+      rawSlice("", [], { metadata: { name: "loose" } }),
+    ),
     "kustomization.yaml": "resources: [a.yaml]",
     ".a.yaml.swp": "{",
     "README.md": "{",
@@ -78,7 +82,7 @@ t.test("directories, and notes on what was assumed", async (t) => {
     /nested is a subdirectory/,
     /no kubernetes.io\/service-name label/,
     /b.json: Service default\/web replaces an earlier/,
-    /no Node named node-a: assuming .* one of node-b/,
+    /no Node named node-a: assuming .* first address .* one of node-b/,
   ]);
 });
 
@@ -121,6 +125,56 @@ t.test("broken input is refused with its place, and changes nothing", async (t) 
   t.strictSame(keys(store), []);
 });
 
+t.test("what the API server would refuse is refused", async (t) => {
+  const onNode = (nodeName: string) => ({ endpoints: [{ addresses: ["10.0.0.1"], nodeName }] });
+  const invalid: [object, RegExp][] = [
+    [rawService("web", {}, { namespace: "SHOP" }), /Service SHOP\/web: metadata.namespace: expected .*lower-case/],
+    [rawService("web", {}, { namespace: " shop " }), /metadata.namespace: expected .*found " shop "/],
+    [rawService("web.1"), /metadata.name: expected at most 63/],
+    [rawService("w".repeat(64)), /metadata.name: expected at most 63/],
+    [rawService("web", {}, { name: 123 }), /metadata.name: expected .*found 123/],
+    [rawNode("Node-A"), /Node Node-A: metadata.name: expected at most 253/],
+    [{ kind: "Endpoints", metadata: { name: "Web" } }, /Endpoints default\/Web: metadata.name/],
+    [rawSlice("web", [], onNode("Node-A")), /EndpointSlice default\/web-1: nodeName: expected .*found "Node-A"/],
+    [rawService("web", { ports: [{ port: 80 }, { port: 80 }] }), /spec.ports\[1\].port: expected each TCP port once/],
+    [rawService("web", { ports: [{ port: 80, nodePort: 30_080 }] }), /spec.type: expected NodePort or LoadBalancer/],
+    [rawService("web", { clusterIPs: ["10.96.0.20", "10.96.0.21"] }), /spec.clusterIPs\[1\]: expected .*each family/],
+    [rawService("web", { externalIPs: ["192.0.2.1", "0.0.0.0"] }), /spec.externalIPs\[1\]: expected/],
+    [rawService("web", { externalIPs: ["::1"] }), /spec.externalIPs\[0\]: expected/],
+    [{ ...rawService("web"), kind: "service" }, /kind: expected Service, found "service"/],
+    [{ ...rawSlice("web", []), kind: "EndpointSlices" }, /kind: expected EndpointSlice, found/],
+  ];
+  for (const [object, message] of invalid) await t.rejects(read(json(object)), { name: "InputError", message });
+
+  const dns = rawService("1dns", { ports: ["TCP", "UDP"].map((protocol) => ({ port: 53, protocol })) });
+  const foreign = { apiVersion: "example.test/v1", kind: "Endpoint", metadata: { name: "X" } };
+  const { store } = await read(json(dns, foreign, rawSlice("1dns", [], onNode("ip-10-0-0-1.example.test"))));
+  t.strictSame(addresses(store, "default/1dns"), ["10.0.0.1"]);
+});
+
+t.test("a slip that would go unseen gets a note", async (t) => {
+  const notesOn = async (...objects: object[]) => (await read(json(rawNode(), ...objects))).notes;
+  const ports = [{ port: 80, protcol: "UDP", targetPort: 80 }];
+  const endpoints = [{ addresses: ["10.0.0.1"], nodename: "node-a", conditions: { raedy: false } }];
+  const misspelt = rawService("web", { loadBalancerSourceRange: ["10.0.0.0/8"], someLaterField: 1, ports });
+  t.strictSame(await notesOn(misspelt, rawSlice("web", [], { endpoints })), [
+    "standard input: Service default/web: spec.ports[0].protcol is ignored; did you mean protocol?",
+    "standard input: Service default/web: spec.loadBalancerSourceRange is ignored; did you mean loadBalancerSourceRanges?",
+    "standard input: EndpointSlice default/web-1: endpoints[0].nodename is ignored; did you mean nodeName?",
+    "standard input: EndpointSlice default/web-1: endpoints[0].conditions.raedy is ignored; did you mean ready?",
+  ]);
+  const handWritten = readFileSync(GOLDEN, "utf8").replace(/^ +uid: .*\n/gm, "");
+  t.strictSame((await read(handWritten)).notes, [], "no real field is taken for a slip");
+  t.match(await notesOn(rawService("web", { type: "NodePort" })), [/no node port yet for default\/web/]);
+  t.match(await notesOn(rawService("web"), rawSlice("wbe", [])), [/endpoints, but no Service, for default\/wbe/]);
+});
+
+t.test("yes and no are booleans, as for kubectl", async (t) => {
+  const endpoints = [{ addresses: ["10.0.0.1"], conditions: { ready: "no", terminating: "Yes" } }];
+  const { store } = await read(`---\n${json(rawSlice("web", [], { endpoints })).replace(/"(no|Yes)"/g, " $1")}`);
+  t.has(store.slices("default/web")[0]?.endpoints[0], { ready: false, terminating: true });
+});
+
 t.test("an overlay inherits what the control plane allocated", async (t) => {
   const spec = { type: "LoadBalancer", externalTrafficPolicy: "Local", clusterIP: undefined };
   const ports = [
@@ -160,7 +214,7 @@ t.test("a snapshot reads back equal, and holds nothing foreign", async (t) => {
   const timed = { ...annotations, "endpoints.kubernetes.io/last-change-trigger-time": "2026-01-01T00:00:00.123Z" };
   const odd = [
     rawService("123", { clusterIP: "None", ports: [] }, { annotations }),
-    rawService("no: [yaml", { clusterIP: "1:2:3:4:5:6:7:8" }, { labels }),
+    rawService("no", { clusterIP: "1:2:3:4:5:6:7:8" }, { labels, uid: "no: [yaml" }),
     rawSlice("", [], { metadata: { name: "null", labels: { "kubernetes.io/service-name": "x" }, annotations: timed } }),
   ];
   await read(json(...odd), store);
@@ -225,6 +279,36 @@ t.test("an invalid, empty or half-written file keeps its last good state", async
   writeFileSync(join(dir, "a.yaml"), "# Nothing, on purpose.\n");
   await polls(6);
   t.strictSame([keys(store), errors().length, source.ages()], [["default/other"], 3, { files: 0 }]);
+});
+
+t.test("a malformed object is reported once, keeps its last good version, and stops no other", async (t) => {
+  const odd = rawService("odd", { type: "Later" });
+  const dir = t.testdir({ "a.json": json(odd, rawService("gone"), rawService("web"), rawSlice("web", ["10.0.0.1"])) });
+  const { store, polls, problems } = await following(t, dir);
+  t.strictSame(keys(store), ["default/gone", "default/web"]);
+
+  const web = store.service("default/web");
+  const edited = [odd, rawService("web", { clusterIP: "10.96" }), rawSlice("web", ["10.0.0.2"])];
+  writeFileSync(join(dir, "a.json"), json(...edited));
+  await polls(6);
+  t.strictSame([keys(store), addresses(store, "default/web")], [["default/web"], ["10.0.0.2"]]);
+  t.equal(store.service("default/web"), web);
+  const skipped = problems().filter(({ message }) => message.startsWith("Skipping"));
+  t.match(skipped, [
+    { service: "default/odd", error: /a.json: Service default\/odd: spec.type/ },
+    { service: "default/web", error: /spec.clusterIP/ },
+  ]);
+  t.equal(skipped.length, 2);
+});
+
+t.test("a file that stops in mid-object loses nothing that came after", async (t) => {
+  const dir = t.testdir({ "a.yaml": BOTH });
+  const { polls, changes } = await following(t, dir);
+  for (const end of ["metadata:", "name: sh", "10.96"]) {
+    writeFileSync(join(dir, "a.yaml"), BOTH.slice(0, BOTH.indexOf(end) + end.length));
+    await polls(7);
+  }
+  t.strictSame(changes, []);
 });
 
 t.test("a ConfigMap volume's swap is followed", { skip: process.platform === "win32" }, async (t) => {

@@ -69,6 +69,7 @@ await t.test("bad input is named", async (t) => {
     metadata: { name: "web" },
     spec: { clusterIP: "10.96.0.300", ports: [{ port: 80 }] },
   };
-  await t.rejects(library.parseCluster([service], "node-a"), { message: /web.*clusterIP/ });
+  await t.rejects(library.parseCluster([service], "node-a"), { message: /^Service default\/web: spec.clusterIP/ });
+  await t.rejects(library.parseCluster("kind: [", "node-a"), { name: "InputError", message: /^line \d/ });
   t.throws(() => library.desiredState({ nodeName: "node-a" }), /parseCluster/);
 });

@@ -1,6 +1,6 @@
 // Where the read-only commands get their two inputs: the cluster's objects, and the node.
 import type { ApiClient } from "../../cluster/api/client.js";
-import { ClusterStore, ownerOf } from "../../cluster/store.js";
+import { ClusterStore } from "../../cluster/store.js";
 import type { Config } from "../../config/config.js";
 import type { FlagSpec } from "../../config/flags.js";
 import { paths, text } from "../../config/types.js";
@@ -10,7 +10,6 @@ import { familyOf, hostPrefixLength } from "../../model/address.js";
 import type { ServiceKey } from "../../model/objects.js";
 import type { ProxySettings } from "../../model/settings.js";
 import { InputError } from "../../support/errors.js";
-import { some } from "../../support/text.js";
 import { preview, type Preview } from "../../sync/preview.js";
 import { option, settingsFor, type Invocation } from "../command.js";
 import { type Output } from "./output.js";
@@ -65,9 +64,6 @@ export async function readObjects(config: Config, output: Output, focus?: Servic
   if (config.files.length > 0) {
     const { readManifests } = await import("../../cluster/manifests/read.js");
     for (const note of (await readManifests({ paths: config.files, store: cluster })).notes) output.note(note);
-    const strays = [...cluster.allSlices()].filter((slice) => !cluster.service(ownerOf(slice)));
-    const absent = [...new Set(strays.map(ownerOf))].sort();
-    if (absent.length > 0) output.note(`the manifests hold endpoints, but no Service, for ${some(absent)}`);
     return { cluster, settings: config.proxy };
   }
   const { fetchService, listApi } = await import("../../cluster/api/queries.js");

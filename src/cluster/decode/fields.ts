@@ -1,9 +1,9 @@
 // Readers for the fields of raw objects. As in the API server, `null` means the same as absent.
 import type { Address, Cidr } from "../../model/address.js";
 import { parseAddress, parseCidr } from "../../model/address.js";
-import type { Annotations } from "../../model/objects.js";
+import { serviceKey, type Annotations } from "../../model/objects.js";
 import { Annotation } from "../../model/objects.js";
-import { isRecord, type Raw } from "../../support/data.js";
+import { isRecord, yamlBoolean, type Raw } from "../../support/data.js";
 import { InputError } from "../../support/errors.js";
 import { inert } from "../../support/text.js";
 
@@ -82,7 +82,9 @@ export function optionalText(value: unknown, field: string): string | undefined 
 export function flag(value: unknown, field: string, fallback: boolean): boolean {
   if (typeof value === "boolean") return value;
   if (isAbsent(value)) return fallback;
-  throw new FieldError(field, "true or false", value);
+  const word = yamlBoolean(value);
+  if (word === undefined) throw new FieldError(field, "true or false", value);
+  return word;
 }
 
 export function integer(value: unknown, field: string, least: number, most: number): number {
@@ -169,6 +171,11 @@ export function nameOf(object: unknown): ObjectName | undefined {
   return { namespace: typeof namespace === "string" && namespace !== "" ? namespace : "default", name };
 }
 
+/** How a message names an object. */
+export function titleOf(kind: string, id: ObjectName | undefined): string {
+  return `${kind} ${inert(!id ? "with no name" : kind === "Node" ? id.name : serviceKey(id))}`;
+}
+
 /** Makes a decoder whose errors name the object. */
 export function decoder<T>(kind: string, read: (object: Raw, metadata: Metadata) => T): (object: unknown) => T {
   return (value) => {
@@ -184,9 +191,7 @@ export function decoder<T>(kind: string, read: (object: Raw, metadata: Metadata)
       });
     } catch (error) {
       if (!(error instanceof FieldError)) throw error;
-      const id = nameOf(value);
-      const name = !id ? "with no name" : kind === "Node" ? id.name : `${id.namespace}/${id.name}`;
-      throw new InputError(`${kind} ${inert(name)}: ${error.message}`, { cause: error });
+      throw new InputError(`${titleOf(kind, nameOf(value))}: ${error.message}`, { cause: error });
     }
   };
 }

@@ -1,18 +1,20 @@
 // From one file's documents to the objects that matter to a proxy.
 import { createReadStream } from "node:fs";
 import { StringDecoder } from "node:string_decoder";
-import type { ClusterNode, EndpointSlice, Service } from "../../model/objects.js";
+import { serviceKey, type ClusterNode, type EndpointSlice, type Service } from "../../model/objects.js";
 import { systemClock } from "../../support/clock.js";
 import { isRecord, type Raw } from "../../support/data.js";
 import { InputError } from "../../support/errors.js";
 import { checkedSize, readBytes, toUtf8 } from "../../support/files.js";
 import { inert } from "../../support/text.js";
-import { FieldError, isAbsent, Label, nameOf } from "../decode/fields.js";
+import { FieldError, isAbsent, Label, nameOf, record, titleOf, type ObjectName } from "../decode/fields.js";
 import { decodeNode } from "../decode/node.js";
 import { decodeService } from "../decode/service.js";
 import { decodeEndpoints, decodeSlice } from "../decode/slice.js";
 import { ListSplitter, MalformedJson } from "../list-splitter.js";
+import { ownerOf } from "../store.js";
 import { MAX_NESTING, parseDocuments } from "./documents.js";
+import { checkNames, checkService, checkSlice, misspeltFields } from "./validate.js";
 
 const API_VERSIONS = new Map([
   ["Service", "v1"],
@@ -20,8 +22,17 @@ const API_VERSIONS = new Map([
   ["Node", "v1"],
   ["EndpointSlice", "discovery.k8s.io/v1"],
 ]);
+const FOREIGN_GROUP = /^(?!discovery\.k8s\.io\/)[^./]*\.[^/]*\//;
 const CHUNK_BYTES = 64 * 1024;
 const STREAM_ABOVE_BYTES = 1024 * 1024;
+
+/** An object of one of our kinds that cannot be used. */
+export interface Refusal {
+  readonly kind: string;
+  /** `namespace/name`, if it has a name. */
+  readonly key: string | undefined;
+  readonly problem: string;
+}
 
 export class Manifest {
   readonly services: Service[] = [];
@@ -30,6 +41,9 @@ export class Manifest {
   readonly mirroredSlices: EndpointSlice[] = [];
   readonly nodes: ClusterNode[] = [];
   readonly notes: string[] = [];
+  readonly refusals: Refusal[] = [];
+  /** Its last object is malformed, as when a writer has stopped half way. */
+  private mayBeCutShort = false;
 
   private constructor(
     readonly source: string,
@@ -55,6 +69,27 @@ export class Manifest {
       if (!isAbsent(document)) manifest.add(document, `document ${index + 1}`, undefined, 0);
     });
     return manifest;
+  }
+
+  /** Takes from the file's earlier version what this one may only seem to have dropped. */
+  keepLastGood(earlier: Manifest): void {
+    if (this.refusals.length === 0) return;
+    const refused = new Set(this.refusals.map(({ kind, key = "" }) => `${kind} ${key}`));
+    const keep = <T>(kind: string, objectsOf: (manifest: Manifest) => T[], keyOf: (object: T) => string): void => {
+      const present = new Set(objectsOf(this).map(keyOf));
+      for (const object of objectsOf(earlier)) {
+        const key = keyOf(object);
+        if (!present.has(key) && (this.mayBeCutShort || refused.has(`${kind} ${key}`))) objectsOf(this).push(object);
+      }
+    };
+    keep("Service", ({ services }) => services, serviceKey);
+    keep("EndpointSlice", ({ slices }) => slices, serviceKey);
+    keep("Endpoints", ({ mirroredSlices }) => mirroredSlices, ownerOf);
+    keep(
+      "Node",
+      ({ nodes }) => nodes,
+      ({ name }) => `default/${name}`,
+    );
   }
 
   /** Gives nothing if the text is not one JSON object. It may yet be several, or YAML. */
@@ -103,35 +138,54 @@ export class Manifest {
       items.forEach((item, index) => this.add(item, `${place}, items[${index}]`, itemKind(object), depth + 1));
       return;
     }
-    const expected = API_VERSIONS.get(kind);
-    if (expected === undefined) return;
-    const apiVersion = object.apiVersion ?? expected;
-    if (apiVersion !== expected) {
-      // Knative, among others, has a kind named Service.
-      if (typeof apiVersion === "string" && /^(?!discovery\.k8s\.io\/).*\..*\//.test(apiVersion)) return;
-      throw refuse("apiVersion", `${expected} for kind ${kind}`, apiVersion);
+    this.mayBeCutShort = false;
+    // Knative, among others, has a kind named Service.
+    if (typeof object.apiVersion === "string" && FOREIGN_GROUP.test(object.apiVersion)) return;
+    const meant = API_VERSIONS.has(kind) ? kind : [...API_VERSIONS.keys()].find((ours) => stem(ours) === stem(kind));
+    if (meant === undefined) return;
+    const id = nameOf(object);
+    try {
+      if (kind !== meant) throw new FieldError("kind", meant, kind);
+      this.decode(kind, object, id);
+    } catch (error) {
+      if (!(error instanceof InputError)) throw error;
+      // The decoders' errors name their object already.
+      const subject = error instanceof FieldError ? `${id ? titleOf(meant, id) : place}: ` : "";
+      this.refusals.push({ kind: meant, key: id && serviceKey(id), problem: subject + error.message });
+      this.mayBeCutShort = true;
     }
-    if (!nameOf(object)) throw refuse("metadata.name", `the name of the ${kind}`, undefined);
-    this.decode(kind, object);
   }
 
-  private decode(kind: string, object: Raw): void {
-    if (kind === "Service") this.services.push(decodeService(object));
+  private decode(kind: string, object: Raw, id: ObjectName | undefined): void {
+    const expected = API_VERSIONS.get(kind) ?? "";
+    const apiVersion = object.apiVersion ?? expected;
+    if (apiVersion !== expected) throw new FieldError("apiVersion", `${expected} for kind ${kind}`, apiVersion);
+    const metadata = record(object.metadata, "metadata");
+    if (!id) throw new FieldError("metadata.name", `the name of the ${kind}, as a string`, metadata.name);
+    checkNames(kind, id);
+    for (const slip of misspeltFields(kind, object)) this.note(`${titleOf(kind, id)}: ${slip}`);
+
+    if (kind === "Service") this.services.push(checkService(decodeService(object)));
     else if (kind === "Node") this.nodes.push(decodeNode(object));
-    else if (kind === "Endpoints") this.mirroredSlices.push(...decodeEndpoints(object));
+    else if (kind === "Endpoints")
+      for (const slice of decodeEndpoints(object).map(checkSlice)) this.mirroredSlices.push(slice);
     else {
       const slice = decodeSlice(object);
-      const { name, labels } = object.metadata as { name: string; labels?: Raw | null };
-      if (slice) this.slices.push(slice);
-      else if (!labels?.[Label.serviceName]) {
-        this.note(`EndpointSlice ${inert(name)} is ignored: it has no ${Label.serviceName} label`);
+      if (slice) this.slices.push(checkSlice(slice));
+      else if (!record(metadata.labels, "metadata.labels")[Label.serviceName]) {
+        this.note(`${titleOf(kind, id)} is ignored: it has no ${Label.serviceName} label`);
       }
     }
   }
 
   private note(message: string): void {
-    this.notes.push(`${inert(this.source)}: ${message}`);
+    this.notes.push(inert(`${this.source}: ${message}`));
   }
+}
+
+/** What is left of a kind when its case or number is wrong. */
+function stem(kind: string): string {
+  return kind.toLowerCase().replace(/s$/, "");
 }
 
 /** `Service` for a `ServiceList`. */

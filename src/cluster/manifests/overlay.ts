@@ -1,7 +1,7 @@
 import type { ClusterNode, Service, ServicePort } from "../../model/objects.js";
 import { inert } from "../../support/text.js";
 import { ownerOf } from "../store.js";
-import type { ManifestOptions, ManifestReport } from "./read.js";
+import { unallocatedNodePorts, type ManifestOptions, type ManifestReport } from "./read.js";
 import { combine, loadAll } from "./read.js";
 
 /** Lays manifests over the objects in the store, with the outcome that `kubectl apply` would have. */
@@ -19,6 +19,7 @@ export async function overlayManifests(options: ManifestOptions): Promise<Manife
         notes.push(inert(`Service ${key} changes its cluster IP, so it would have to be deleted and made again`));
       }
     }
+    notes.push(...unallocatedNodePorts([applied]));
     store.putService(applied);
   }
   // The control plane would rewrite a Service's slices to match its new Endpoints.

@@ -2,8 +2,9 @@ import { readdir, stat } from "node:fs/promises";
 import { join } from "node:path";
 import type { ClusterNode, EndpointSlice, Service } from "../../model/objects.js";
 import { serviceKey } from "../../model/objects.js";
+import { InputError } from "../../support/errors.js";
 import { collectBytes, fileError } from "../../support/files.js";
-import { inert } from "../../support/text.js";
+import { inert, some } from "../../support/text.js";
 import type { ObjectName } from "../decode/fields.js";
 import type { ClusterStore } from "../store.js";
 import { ownerOf } from "../store.js";
@@ -34,17 +35,34 @@ export interface ObjectSet {
 /** Fills the store from manifests. If any is broken, it throws and the store is untouched. */
 export async function readManifests(options: ManifestOptions): Promise<ManifestReport> {
   const { manifests, notes } = await loadAll(options);
-  const objects = combine(manifests, options.store.nodeName);
-  for (const service of objects.services.values()) options.store.putService(service);
-  for (const slice of objects.slices.values()) options.store.putSlice(slice);
-  if (objects.node) options.store.putNode(objects.node);
-  return { notes: [...notes, ...objects.notes, ...assumptions(manifests, options.store.nodeName)] };
+  const objects = fill(options.store, manifests);
+  return { notes: [...notes, ...objects.notes, ...assumptions(manifests, objects, options.store.nodeName)] };
 }
 
+/** The same for text that is in no file. */
+export async function parseManifests(text: string, store: ClusterStore): Promise<void> {
+  const manifest = await Manifest.parse("manifests", Buffer.from(text));
+  if (manifest.refusals[0]) throw new InputError(manifest.refusals[0].problem);
+  fill(store, [manifest]);
+}
+
+function fill(store: ClusterStore, manifests: readonly Manifest[]): ObjectSet {
+  const objects = combine(manifests, store.nodeName);
+  for (const service of objects.services.values()) store.putService(service);
+  for (const slice of objects.slices.values()) store.putSlice(slice);
+  if (objects.node) store.putNode(objects.node);
+  return objects;
+}
+
+/** Throws for a malformed object too: a plan that left it out would mislead. */
 export async function loadAll({ paths, stdin }: ManifestOptions): Promise<{ manifests: Manifest[]; notes: string[] }> {
   const { files, notes } = await listFiles(paths);
   const manifests: Manifest[] = [];
-  for (const file of files) manifests.push(await loadManifest(file, stdin));
+  for (const file of files) {
+    const manifest = await loadManifest(file, stdin);
+    if (manifest.refusals[0]) throw fileError(manifest.source, manifest.refusals[0].problem);
+    manifests.push(manifest);
+  }
   return { manifests, notes };
 }
 
@@ -108,12 +126,26 @@ export function combine(manifests: readonly Manifest[], nodeName: string): Objec
 }
 
 /** What has to be assumed when these manifests are all there is. */
-export function assumptions(manifests: readonly Manifest[], nodeName: string): string[] {
-  const notes = manifests.every(({ services }) => services.length === 0) ? ["the manifests hold no Service"] : [];
-  const names = manifests.flatMap(({ nodes }) => nodes.map(({ name }) => name));
-  if (names.includes(nodeName)) return notes;
-  const shown = names.length > 3 ? [...names.slice(0, 3), "..."] : names;
-  const others = names.length > 0 ? `; --hostname-override can choose one of ${shown.join(", ")}` : "";
-  const assumed = "assuming it has no zone, no node IP and no pod CIDR";
-  return [...notes, inert(`the manifests hold no Node named ${nodeName}: ${assumed}${others}`)];
+export function assumptions(manifests: readonly Manifest[], objects: ObjectSet, nodeName: string): string[] {
+  const { services, slices, node } = objects;
+  const notes = services.size === 0 ? ["the manifests hold no Service"] : [];
+  if (!node) {
+    const names = manifests.flatMap(({ nodes }) => nodes.map(({ name }) => name));
+    const others = names.length > 0 ? `; --hostname-override can choose one of ${some(names, 3)}` : "";
+    const assumed = "assuming no zone, no pod CIDR, and the host's first address of each family as the node IP";
+    notes.push(`the manifests hold no Node named ${nodeName}: ${assumed}${others}`);
+  }
+  const absent = new Set(Array.from(slices.values(), ownerOf).filter((key) => !services.has(key)));
+  if (absent.size > 0) notes.push(`the manifests hold endpoints, but no Service, for ${some([...absent].sort())}`);
+  return [...notes, ...unallocatedNodePorts([...services.values()])].map(inert);
+}
+
+/** A Service with no cluster IP either is left out: it gets a warning of its own. */
+export function unallocatedNodePorts(services: readonly Service[]): string[] {
+  const waiting = services.filter(
+    ({ type, clusterIps, ports }) =>
+      type === "NodePort" && clusterIps.length > 0 && ports.some(({ nodePort }) => nodePort === 0),
+  );
+  const advice = "the API server assigns one, or set nodePort";
+  return waiting.length === 0 ? [] : [`there is no node port yet for ${some(waiting.map(serviceKey))}; ${advice}`];
 }

@@ -66,7 +66,7 @@ class FileWatcher implements ClusterSource {
 
   private async loadFirst(): Promise<void> {
     const { stamps, notes } = await this.survey();
-    for (const path of stamps.keys()) this.lastGood.set(path, await loadManifest(path, this.options.stdin));
+    for (const path of stamps.keys()) this.adopt(path, await loadManifest(path, this.options.stdin));
     this.loaded = stamps;
     await this.publish(notes);
   }
@@ -127,18 +127,32 @@ class FileWatcher implements ClusterSource {
         this.broken.add(path);
         this.report(outcome.error);
       } else {
-        this.lastGood.set(path, outcome);
+        this.adopt(path, outcome);
       }
     }
     this.loaded = stamps;
     await this.publish(notes);
   }
 
+  /** A malformed object is reported once, and keeps its last good version. */
+  private adopt(path: string, manifest: Manifest): void {
+    const earlier = this.lastGood.get(path);
+    if (earlier) manifest.keepLastGood(earlier);
+    this.lastGood.set(path, manifest);
+    const reported = new Set(earlier?.refusals.map(({ problem }) => problem));
+    for (const { kind, key, problem } of manifest.refusals) {
+      if (reported.has(problem)) continue;
+      const fields = { [kind === "Service" ? "service" : "object"]: key, error: `${manifest.source}: ${problem}` };
+      this.options.log.warn(fields, "Skipping an object that cannot be read");
+    }
+  }
+
   private async publish(listingNotes: readonly string[]): Promise<void> {
     const { store, clock, log } = this.options;
     if (this.stopping.signal.aborted) return;
     const manifests = [...this.loaded.keys()].flatMap((path) => this.lastGood.get(path) ?? []);
-    const { services, slices, node, notes } = combine(manifests, store.nodeName);
+    const objects = combine(manifests, store.nodeName);
+    const { services, slices, node, notes } = objects;
 
     if (node) store.putNode(node);
     else store.deleteNode();
@@ -151,7 +165,7 @@ class FileWatcher implements ClusterSource {
     for (const key of store.serviceKeys()) if (!services.has(key)) store.deleteService(key);
     for (const old of store.allSlices()) if (!slices.has(serviceKey(old))) store.deleteSlice(old.namespace, old.name);
 
-    const all = new Set([...listingNotes, ...notes, ...assumptions(manifests, store.nodeName)]);
+    const all = new Set([...listingNotes, ...notes, ...assumptions(manifests, objects, store.nodeName)]);
     for (const note of all) if (!this.notes.has(note)) log.warn({ note }, "Note on the manifests");
     this.notes = all;
   }
