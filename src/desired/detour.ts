@@ -4,6 +4,7 @@ import { familyOf, formatHostPort, hostPrefixLength } from "../model/address.js"
 import type { Rule } from "../model/iptables.js";
 import { virtualKey, type VirtualServer } from "../model/ipvs.js";
 import type { Candidate } from "./endpoints.js";
+import { clearMark } from "./marks.js";
 import { OWN_PREFIX } from "./sets.js";
 
 export const DETOUR_CHAIN_PREFIX = `${OWN_PREFIX}TO-`;
@@ -20,7 +21,12 @@ export interface Detour {
 const PROBABILITY_UNIT = 2 ** 31;
 
 /** `portId` names the Service port, so that its front ends share one chain and one memory of clients. */
-export function detourTo(portId: string, virtual: VirtualServer, reals: readonly Candidate[]): Detour {
+export function detourTo(
+  portId: string,
+  virtual: VirtualServer,
+  reals: readonly Candidate[],
+  captureBit: number,
+): Detour {
   const family = familyOf(virtual.address);
   const protocol = virtual.protocol.toLowerCase();
   const chain = DETOUR_CHAIN_PREFIX + digest(portId);
@@ -49,7 +55,7 @@ export function detourTo(portId: string, virtual: VirtualServer, reals: readonly
   const destination = `-d ${virtual.address}/${hostPrefixLength(family)} -p ${protocol}`;
   const comment = `-m comment --comment "${virtualKey(virtual)}"`;
   const dispatch = `${destination} ${comment} -m ${protocol} --dport ${virtual.port} -j ${chain}`;
-  return { dispatch, chain, rules: [...returning, ...spreading], reals };
+  return { dispatch, chain, rules: [clearMark(captureBit), ...returning, ...spreading], reals };
 }
 
 /** C rounds an exact half to even where JavaScript rounds it up, so step off such values. */

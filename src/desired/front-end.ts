@@ -8,7 +8,7 @@ import {
   type Family,
 } from "../model/address.js";
 import type { Rule } from "../model/iptables.js";
-import { PROTOCOL_NUMBERS, virtualKey, type VirtualKey, type VirtualServer } from "../model/ipvs.js";
+import { PROTOCOL_NUMBERS, virtualKey, type VirtualId, type VirtualKey, type VirtualServer } from "../model/ipvs.js";
 import type { Service, ServiceKey, ServicePort } from "../model/objects.js";
 import type { Scheduling } from "./annotations.js";
 import { detourTo, type Detour } from "./detour.js";
@@ -98,6 +98,7 @@ export function externalFrontEnd(
   }
 
   if (draft.delivery === "captured") {
+    if (address in node.vitalAddresses) join(draft, "vital", address);
     draft.needs = ["capture", "refusing"];
     if (draft.reals.length === 0) join(draft, "refusing");
   }
@@ -150,7 +151,7 @@ function restrictSources(draft: Draft, { service, node, family }: PortContext): 
   // A set cannot hold a /0, which admits everyone anyway.
   if (ranges.length === 0 || ranges.some((range) => prefixLengthOf(range) === 0)) return;
 
-  const { address, port, protocol } = draft.virtual;
+  const { address } = draft.virtual;
   for (const range of ranges) join(draft, "sourceCidr", networkMember(draft.virtual, range));
   join(draft, "firewalled");
   if (node.settings.semantics === "strict" || draft.delivery === "captured") join(draft, "checkedEarly");
@@ -159,9 +160,13 @@ function restrictSources(draft: Draft, { service, node, family }: PortContext): 
   if (node.nodeIps.some((nodeIp) => ranges.some((range) => cidrContains(range, nodeIp)))) {
     join(draft, "sourceIp", `${portMember(draft.virtual)},${address}`);
   } else {
-    const match = `-m ipvs --vproto ${PROTOCOL_NUMBERS[protocol]} --vaddr ${address} --vport ${port}`;
-    draft.nodeBlock = `-s ${address}/${hostPrefixLength(family)} ${match} -j DROP`;
+    draft.nodeBlock = nodeBlockOf(draft.virtual);
   }
+}
+
+export function nodeBlockOf({ address, port, protocol }: VirtualId): Rule {
+  const match = `-m ipvs --vproto ${PROTOCOL_NUMBERS[protocol]} --vaddr ${address} --vport ${port}`;
+  return `-s ${address}/${hostPrefixLength(familyOf(address))} ${match} -j DROP`;
 }
 
 /**
@@ -176,7 +181,7 @@ function masqueradeNode(draft: Draft): void {
 }
 
 /** Outside clients reach only local endpoints; pods and the node reach them all. */
-function separateClients(draft: Draft, { key, port, family, selected }: PortContext): void {
+function separateClients(draft: Draft, { key, service, port, family, node, selected }: PortContext): void {
   draft.needs = [...draft.needs, "clusterOnly"];
   if (draft.reach === "cluster") {
     if (draft.reals.length > 0) join(draft, "clusterOnly");
@@ -184,12 +189,17 @@ function separateClients(draft: Draft, { key, port, family, selected }: PortCont
   }
   const sameForAll =
     selected.cluster.length === selected.local.length && selected.cluster.every((candidate) => candidate.local);
-  // A packet translated to the very address that we capture would come straight back to this node.
-  const loops = ({ address }: Candidate): boolean => draft.delivery === "captured" && address === draft.virtual.address;
+  // A packet that is still marked when it is routed to a captured address comes straight back. We clear the mark, but
+  // a network plugin can skip that rule, so the Service's own addresses, the likely case, are left out as well.
+  const loops = ({ address, local }: Candidate): boolean =>
+    draft.delivery === "captured" &&
+    !local &&
+    (service.externalIps.includes(address) || service.ingress.some((ingress) => ingress.address === address));
   const reals = selected.cluster.filter((real) => real.weight > 0 && !loops(real));
   if (sameForAll || reals.length === 0) return;
 
-  const variant = selected.cluster.some(loops) ? draft.virtual.address : family;
-  draft.detour = detourTo(`${key} ${port.protocol} ${port.port} ${variant}`, draft.virtual, reals);
+  const variant = selected.cluster.some(loops) ? "without loops" : "";
+  const portId = `${key} ${port.protocol} ${port.port} ${family} ${variant}`;
+  draft.detour = detourTo(portId, draft.virtual, reals, node.settings.captureBit);
   join(draft, "detoured");
 }

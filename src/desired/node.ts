@@ -22,6 +22,11 @@ export interface HostFacts {
   /** On every interface but `kube-ipvs0`. */
   readonly addresses: readonly InterfaceAddress[];
   readonly gateways: readonly Address[];
+  /**
+   * Addresses that were vital when a Service named them. An API server leaves its slice while it restarts, and if every
+   * node bound its address then, it could never come back.
+   */
+  readonly formerlyVital?: readonly Address[] | undefined;
   /** Schedulers that the kernel has refused. */
   readonly missingSchedulers?: readonly string[] | undefined;
 }
@@ -54,6 +59,8 @@ export function nodeFacts(cluster: ClusterView, host: HostFacts, settings: Proxy
 
   const apiEndpoints = cluster.slices(API_SERVICE).flatMap((slice) => slice.endpoints.map(({ address }) => address));
   const vitalAddresses: Record<Address, string> = {};
+  for (const address of sortedSet(host.formerlyVital ?? []))
+    vitalAddresses[address] = "one that the API server or a gateway had";
   for (const address of sortedSet(host.gateways)) vitalAddresses[address] = "the default gateway";
   for (const address of sortedSet([...settings.apiServerAddresses, ...apiEndpoints])) {
     vitalAddresses[address] = "an address of the API server";
@@ -70,7 +77,7 @@ export function nodeFacts(cluster: ClusterView, host: HostFacts, settings: Proxy
     nodePortAddresses: hostAddresses.filter(
       (address) => host.families.includes(familyOf(address)) && takesNodePorts(address, nodeIps, settings),
     ),
-    vitalAddresses,
+    vitalAddresses: Object.fromEntries(Object.entries(vitalAddresses).sort()),
     missingSchedulers: sortedSet(host.missingSchedulers ?? []),
   };
 }

@@ -5,6 +5,7 @@ import type { Rule, TableName } from "../model/iptables.js";
 import { PROTOCOLS } from "../model/ipvs.js";
 import { CAPTURE_TABLE, type MarkRule } from "../model/network.js";
 import type { Need } from "./front-end.js";
+import { clearMark, maskOf, setMark } from "./marks.js";
 import { podMatch, type NodeFacts } from "./node.js";
 import { OWN_PREFIX, SETS, type SetRole } from "./sets.js";
 
@@ -39,9 +40,10 @@ export const DISPATCH_CHAIN = `${OWN_PREFIX}DETOURS`;
 
 const CAPTURE = `${OWN_PREFIX}CAPTURE`;
 const RELEASE = `${OWN_PREFIX}RELEASE`;
+const DETOURED = `${OWN_PREFIX}RELEASE-DETOURED`;
 const RANGES = `${OWN_PREFIX}SOURCE-RANGES`;
 /** The chains that an unbound address depends on. */
-export const CAPTURE_CHAINS: readonly string[] = [CAPTURE, RELEASE, RANGES];
+export const CAPTURE_CHAINS: readonly string[] = [CAPTURE, RELEASE, DETOURED, RANGES];
 export const MARK_MASQ = "KUBE-MARK-MASQ";
 
 /** Ahead of every network plugin's rules. The table holds only Service addresses, so it takes nothing from them. */
@@ -57,6 +59,7 @@ export const JUMPS: readonly Jump[] = [
   jump("raw", "PREROUTING", RANGES, "ipvs-proxy source ranges"),
   jump("raw", "OUTPUT", RELEASE, "ipvs-proxy unbound addresses"),
   jump("raw", "OUTPUT", RANGES, "ipvs-proxy source ranges"),
+  jump("mangle", "PREROUTING", DETOURED, "ipvs-proxy unbound addresses"),
   jump("mangle", "OUTPUT", CAPTURE, "ipvs-proxy unbound addresses"),
   jump("mangle", "POSTROUTING", RELEASE, "ipvs-proxy unbound addresses"),
   jump("nat", "OUTPUT", "KUBE-SERVICES", "kubernetes service portals"),
@@ -105,11 +108,10 @@ function vocabulary(node: NodeFacts, family: Family): Vocabulary {
 const always = (...parts: string[]): SharedRule => ({ rule: parts.filter(Boolean).join(" ") });
 const when = (need: Need, ...parts: string[]): SharedRule => ({ ...always(...parts), need });
 const note = (text: string): string => `-m comment --comment "${text}"`;
-const bit = (position: number): string => `0x${(2 ** position).toString(16)}`;
 
 function natChains(words: Vocabulary): SharedChain[] {
   const { node, inSet } = words;
-  const mark = bit(node.settings.masqueradeBit);
+  const mark = maskOf(node.settings.masqueradeBit);
   const nodePorts = PROTOCOLS.flatMap((protocol) => {
     const [local, any] = [`nodePortLocal${protocol}`, `nodePort${protocol}`] as const;
     const [match, fields] = [`-p ${protocol.toLowerCase()}`, protocol === "SCTP" ? "dst,dst" : "dst"];
@@ -134,7 +136,7 @@ function natChains(words: Vocabulary): SharedChain[] {
     always(note("masquerade marked Service traffic"), "-j MASQUERADE --random-fully"),
   ];
   return [
-    { table: "nat", name: MARK_MASQ, rules: [always(`-j MARK --set-xmark ${mark}/${mark}`)] },
+    { table: "nat", name: MARK_MASQ, rules: [always(setMark(node.settings.masqueradeBit))] },
     { table: "nat", name: "KUBE-POSTROUTING", rules: leaving },
     { table: "nat", name: "KUBE-NODE-PORT", rules: nodePorts },
     { table: "nat", name: "KUBE-LOAD-BALANCER", rules: balancers },
@@ -176,7 +178,7 @@ function serviceRules({ node, family, pods, inSet }: Vocabulary): SharedRule[] {
 }
 
 function filterChains({ node, family, pods, inSet }: Vocabulary): SharedChain[] {
-  const mark = bit(node.settings.masqueradeBit);
+  const mark = maskOf(node.settings.masqueradeBit);
   const isNew = "-m conntrack --ctstate NEW";
   const unreachable = family === "IPv4" ? "icmp-port-unreachable" : "icmp6-port-unreachable";
   const outsiders = pods === undefined ? "" : `! ${pods}`;
@@ -218,18 +220,18 @@ function filterChains({ node, family, pods, inSet }: Vocabulary): SharedChain[] 
 
 /** Arriving packets are marked in raw, because network plugins accept established ones first in mangle. */
 function earlyChains({ node, family, inSet, notInSet }: Vocabulary): SharedChain[] {
-  const mark = bit(node.settings.captureBit);
-  const capture = `-j MARK --set-xmark ${mark}/${mark}`;
+  const [capture, release] = [setMark(node.settings.captureBit), clearMark(node.settings.captureBit)];
+  const translated = "-m conntrack --ctstate DNAT";
   const externalSets = ["loadBalancer", "externalIp", "externalIpLocal"] as const;
   const ports = externalSets.map((role) => always(inSet(role), capture));
   const tooBig = family === "IPv4" ? "-p icmp -m icmp --icmp-type 3/4" : "-p ipv6-icmp -m icmp6 --icmpv6-type 2";
   // Only a change in mangle makes the kernel route the node's own packet again.
   const sent = [
     always(note("already balanced"), "-m ipvs --ipvs -j RETURN"),
+    always(note("on a detour"), translated, "-j RETURN"),
     always(note("let IPVS refuse it"), "-m conntrack --ctstate NEW", inSet("refusing"), "-j RETURN"),
     ...ports,
   ];
-  const release = [always(`-j MARK --set-xmark 0x0/${mark}`)];
   const ranges = [
     always(notInSet("checkedEarly"), "-j RETURN"),
     always(notInSet("firewalled"), "-j RETURN"),
@@ -241,8 +243,9 @@ function earlyChains({ node, family, inSet, notInSet }: Vocabulary): SharedChain
     { table: "raw", name: RANGES, need: "checkedEarly", rules: ranges },
     // Path MTU discovery for replies needs the router's complaint to reach IPVS as well.
     { table: "raw", name: CAPTURE, need: "capture", rules: [...ports, always(tooBig, capture)] },
-    { table: "raw", name: RELEASE, need: "capture", rules: release },
+    { table: "raw", name: RELEASE, need: "capture", rules: [always(release)] },
+    { table: "mangle", name: DETOURED, need: "capture", rules: [always(translated, release)] },
     { table: "mangle", name: CAPTURE, need: "capture", rules: sent },
-    { table: "mangle", name: RELEASE, need: "capture", rules: release },
+    { table: "mangle", name: RELEASE, need: "capture", rules: [always(release)] },
   ];
 }

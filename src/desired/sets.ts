@@ -40,6 +40,8 @@ const CATALOGUE = {
   clusterOnly: [`${OWN_PREFIX}CLUSTER-ONLY`, "hash:ip,port"],
   /** Unbound front ends with no endpoint. */
   refusing: [`${OWN_PREFIX}REFUSING`, "hash:ip,port"],
+  /** A record, which no rule reads: the vital addresses that Services name. See `HostFacts.formerlyVital`. */
+  vital: [`${OWN_PREFIX}VITAL`, "hash:ip"],
   bound: ["KUBE-IPVS-IPS", "hash:ip"],
 } as const satisfies Record<string, readonly [string, SetType]>;
 

@@ -24,8 +24,14 @@ export class Guards {
     private readonly observed: ObservedState,
   ) {}
 
-  hasSharedRules(family: Family): boolean {
+  /** Whether all the shared rules that are wanted are in. */
+  hasAllRules(family: Family): boolean {
     return this.coverageOf(family).unmet.size === 0;
+  }
+
+  /** The same, but for the rules that only our own features need. */
+  hasUsualRules(family: Family): boolean {
+    return [...this.coverageOf(family).unmet].every((need) => need === "capture" || (need && SETS[family][need].own));
   }
 
   /** Without these it protects no front end at all. */
@@ -90,7 +96,9 @@ function measure(desired: DesiredState, observed: ObservedState, family: Family)
     const present = new Set(table?.get(chain.name)?.map(withoutComments));
     const jumps = JUMPS.filter((jump) => jump.table === chain.table && jump.to === chain.name);
     if (jumps.some(({ from, rule }) => table?.get(from)?.includes(rule) !== true)) lacks(chain.need);
-    for (const { rule, need } of chain.rules) if (!present.has(withoutComments(rule))) lacks(need ?? chain.need);
+    // After a takeover the hairpin rule can be missing. A moment without it beats endpoints that wait for iptables.
+    const missing = chain.rules.filter(({ rule, eager }) => eager !== true && !present.has(withoutComments(rule)));
+    for (const { need } of missing) lacks(need ?? chain.need);
   }
   if (!observed.markRules.some((rule) => sameMarkRule(rule, captureRule(desired.node, family)))) lacks("capture");
 

@@ -21,6 +21,7 @@ import {
 import { SERVICE_DEVICE, type InterfaceAddress, type MarkRule } from "../model/network.js";
 import type { RuleWrite } from "../model/writes.js";
 import type { HostFacts } from "../desired/node.js";
+import { SETS } from "../desired/sets.js";
 import type { Operation } from "./operation.js";
 import { Presence } from "./presence.js";
 
@@ -63,7 +64,11 @@ export class ObservedState {
   constructor(readonly families: readonly Family[]) {}
 
   get host(): HostFacts {
-    return { families: this.families, addresses: this.hostAddresses, gateways: this.gateways };
+    const { families, hostAddresses, gateways } = this;
+    const formerlyVital = families.flatMap((family) => [
+      ...(this.sets.get(SETS[family].vital.name)?.members.entries() ?? []),
+    ]);
+    return { families, addresses: hostAddresses, gateways, formerlyVital };
   }
 
   table(family: Family, name: TableName): Table | undefined {

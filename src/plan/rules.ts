@@ -10,8 +10,9 @@ import type { ServiceKey } from "../model/objects.js";
 import type { ObservedState } from "./observed.js";
 import type { RuleOperation, Step } from "./operation.js";
 
-export const ALL_TABLES: readonly TableName[] = ["raw", "mangle", "nat", "filter"];
-const USUAL_TABLES: readonly TableName[] = ["nat", "filter"];
+export const USUAL_TABLES: readonly TableName[] = ["nat", "filter"];
+/** In order of writing: what all Services need lands even if what only some need is refused. */
+export const ALL_TABLES: readonly TableName[] = [...USUAL_TABLES, "raw", "mangle"];
 
 /**
  * A network plugin's raw and mangle tables can be huge, so they are read only when we may have chains there.

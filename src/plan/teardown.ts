@@ -134,7 +134,7 @@ function restoreSets(
 
 function usedByCapture(name: string): boolean {
   const role = KNOWN_SETS.get(name)?.role;
-  return CAPTURE_CHAINS.includes(name) || role === "refusing" || role === "checkedEarly";
+  return CAPTURE_CHAINS.includes(name) || role === "vital" || role === "refusing" || role === "checkedEarly";
 }
 
 function isOurJump(table: TableName, chain: string, rule: Rule): boolean {

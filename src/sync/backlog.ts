@@ -11,7 +11,7 @@ const FIRST_RETRY_MS = 100;
 const LONGEST_RETRY_MS = 60_000;
 const REMOVING: ReadonlySet<Step> = new Set(["retire", "withdraw", "conceal", "forget"]);
 /** These say that the kernel is not listening, rather than that one object is at fault. */
-const SYSTEMIC: ReadonlySet<KernelErrorCode> = new Set(["timeout", "interrupted", "permission"]);
+const SYSTEMIC: ReadonlySet<KernelErrorCode> = new Set(["timeout", "interrupted"]);
 
 export function retryDelay(attempts: number): number {
   return Math.min(FIRST_RETRY_MS * 2 ** (attempts - 1), LONGEST_RETRY_MS);
@@ -83,7 +83,9 @@ export class Backlog {
 
   /** True if it is the Service's first failure in this attempt. */
   fail(operation: Operation, error: KernelError): boolean {
-    const shared = operation.step === "prepare";
+    const shared =
+      operation.kind === "create-device" ||
+      (operation.kind === "create-set" && KNOWN_SETS.get(operation.spec.name)?.own === false);
     const { retry, first } = this.retryFor(operation.service, shared || SYSTEMIC.has(error.code));
     this.mark(retry.scope, operation);
     retry.removes ||= REMOVING.has(operation.step);
@@ -160,13 +162,11 @@ export class Backlog {
     } else if ("member" in operation) {
       const set = KNOWN_SETS.get(operation.set);
       if (set) scope.addMember(set, operation.member, service);
+      const id = parsePortMember(operation.member);
       // What should have been deleted first still lets traffic through, so its front end must gain none.
-      const exposed =
-        operation.kind === "delete-member" && operation.step === "members" && parsePortMember(operation.member);
-      if (exposed) {
-        scope.addVirtual(virtualKey(exposed), service);
-        this.unsettled.set(virtualKey(exposed), exposed);
-      }
+      const exposes = operation.kind === "delete-member" && operation.step === "members";
+      if (id && (exposes || operation.step === "exempt")) scope.addVirtual(virtualKey(id), service);
+      if (id && exposes) this.unsettled.set(virtualKey(id), id);
     } else if ("address" in operation) scope.addAddress(operation.address, service);
     else if ("chain" in operation) scope.rules.add(operation.family);
   }

@@ -2,7 +2,7 @@
 import type { KernelReader } from "../kernel/kernel.js";
 import type { Family } from "../model/address.js";
 import { planRules, tablesInUse } from "../plan/rules.js";
-import type { Cancel, Clock } from "../support/clock.js";
+import { sleep, type Cancel, type Clock } from "../support/clock.js";
 import { retryDelay } from "./backlog.js";
 import type { SyncObserver } from "./observer.js";
 import type { Reconciler } from "./reconciler.js";
@@ -12,6 +12,7 @@ import { asKernelError } from "./write.js";
 /** A check starts a little early, so that its repairs too fall within the period. */
 const SHARE_OF_PERIOD = 0.9;
 const SHORTEST_PAUSE_MS = 250;
+const RULES_PATIENCE_MS = 2000;
 
 export class DriftChecks {
   /** Since when a check has been running, or checks have been failing. */
@@ -93,7 +94,10 @@ export class DriftChecks {
     for (const error of survey.errors) {
       this.observer.failed?.({ service: undefined, error: asKernelError(error, "drift check"), rulesOf: undefined });
     }
-    await this.checkRules();
+    // Servers are better repaired once their rules have been seen, but not at any price.
+    const patience = new AbortController();
+    await Promise.race([this.checkRules(), sleep(this.clock, RULES_PATIENCE_MS, patience.signal)]);
+    patience.abort();
     this.state = survey;
     this.wake();
   }

@@ -1,4 +1,6 @@
 // Carries out one plan, step by step, and leaves in the backlog whatever cannot be done now.
+import { nodeBlockOf } from "../desired/front-end.js";
+import { NODE_BLOCK_CHAIN } from "../desired/rules.js";
 import type { Scope } from "../desired/scope.js";
 import { KNOWN_SETS } from "../desired/sets.js";
 import type { Kernel } from "../kernel/kernel.js";
@@ -19,12 +21,13 @@ export async function execute(
 ): Promise<Operation[]> {
   const steps = bySteps(operations);
   const applied: Operation[][] = [];
+  const spokenFor = new Set<Family>();
   for (const step of STEPS) {
     if (step === "serve") holdUnguarded(scope, now);
     const batch = steps.get(step);
     if (batch === undefined) continue;
     if (RULE_STEPS.has(step)) {
-      startRules(step, batch as RuleOperation[], now);
+      startRules(step, batch as RuleOperation[], spokenFor, now);
       continue;
     }
 
@@ -50,16 +53,32 @@ function holdUnguarded(scope: Scope, { desired, guards, backlog }: Circumstances
   }
 }
 
-/** A lane takes one step at a time. When it has finished, the rest is planned afresh. */
-function startRules(step: Step, operations: readonly RuleOperation[], now: Circumstances): void {
+/** A lane takes only the first step that it has work in. When it has finished, the rest is planned afresh. */
+function startRules(
+  step: Step,
+  operations: readonly RuleOperation[],
+  spokenFor: Set<Family>,
+  now: Circumstances,
+): void {
   for (const [family, lane] of now.lanes) {
-    const batch = operations.filter((operation) => operation.family === family);
+    const batch = operations.filter((operation) => operation.family === family && lane.knows([operation.table]));
     const [first] = batch;
-    if (first === undefined || !lane.isIdle) continue;
-    const blocked = !hasSets(family, now) || (step === "prune" && now.backlog.hasPendingRemovals);
-    if (blocked) now.backlog.park(first);
-    else lane.write(batch);
+    if (first === undefined || spokenFor.has(family)) continue;
+    spokenFor.add(family);
+    const allowed = hasSets(family, now)
+      ? batch.filter((operation) => step !== "prune" || mayPrune(operation, now))
+      : [];
+    if (allowed.length < batch.length) now.backlog.park(first);
+    if (allowed.length > 0) lane.write(allowed);
   }
+}
+
+/** A rule stays while it may still guard something. A front end's own rule waits for that front end alone. */
+function mayPrune(operation: RuleOperation, { backlog }: Circumstances): boolean {
+  if (!backlog.hasPendingRemovals) return true;
+  if (operation.kind !== "set-chain" || operation.chain !== NODE_BLOCK_CHAIN) return false;
+  const going = operation.from?.filter((rule) => !operation.rules.includes(rule)) ?? [];
+  return ![...backlog.unsettled.values()].some((id) => going.includes(nodeBlockOf(id)));
 }
 
 function hasSets(family: Family, { desired, observed }: Circumstances): boolean {

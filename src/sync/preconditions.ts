@@ -64,7 +64,7 @@ export class Preconditions {
       case "delete-mark-rule": {
         const { family } = operation.rule;
         if (backlog.hasPendingRemovals) return false;
-        if (desired.hasNeed(family, "capture")) return this.now.guards.hasSharedRules(family);
+        if (desired.hasNeed(family, "capture")) return this.now.guards.hasAllRules(family);
         return (
           this.noRuleMentions(family, `-j ${OWN_PREFIX}`, "raw") &&
           this.noRuleMentions(family, `-j ${OWN_PREFIX}`, "mangle")

@@ -5,6 +5,7 @@ import type { KernelError, KernelErrorCode } from "../kernel/errors.js";
 import type { Kernel } from "../kernel/kernel.js";
 import type { Family } from "../model/address.js";
 import { parseVirtualKey, virtualKey, type VirtualId, type VirtualKey } from "../model/ipvs.js";
+import type { ServiceKey } from "../model/objects.js";
 import { attribute } from "../plan/attribution.js";
 import { Guards } from "../plan/guards.js";
 import { ObservedState } from "../plan/observed.js";
@@ -44,6 +45,8 @@ export class Reconciler implements Circumstances {
   readonly drains: Drains;
   /** What the next pass will look at. */
   scope = new Scope();
+  /** Front ends that serve, but whose in-cluster clients do not yet go where they should. */
+  readonly awaitingDetour = new Map<VirtualKey, ServiceKey>();
 
   private readonly flows: FlowCleaner;
   /** A write to these failed. They are read again before anything is planned for them. */
@@ -99,9 +102,9 @@ export class Reconciler implements Circumstances {
     // Later removals are known by the change that caused them.
     const operations = isFirst ? attribute(inOrder(planned), desired) : planned;
     for (const family of scope.rules) {
-      // A lane that has only detours to write, or rules to drop, holds up nothing that all Services need.
-      const steps = operations.filter((each) => "chain" in each && each.family === family).map(({ step }) => step);
-      if (!steps.includes("rules")) this.lanes.get(family)?.settle(steps.length === 0);
+      this.lanes
+        .get(family)
+        ?.review(operations.filter((each): each is RuleOperation => "chain" in each && each.family === family));
     }
     for (const key of scope.virtuals.keys()) if (desired.frontEnd(key)) observed.ours.add(key);
     for (const each of operations) if (each.kind === "delete-virtual") observed.ours.add(each.key);
@@ -166,11 +169,9 @@ export class Reconciler implements Circumstances {
 
   /** A lane that is busy, or is set reading here, asks for another pass when it has finished. */
   private keepPlannableRules(scope: Scope): void {
-    for (const [family, lane] of this.lanes) {
-      const tables = tablesInUse(this.desired, this.observed, family);
-      if (!scope.rules.has(family) || lane.knows(tables)) continue;
-      scope.rules.delete(family);
-      if (lane.isIdle) void lane.read(tables);
+    for (const family of scope.rules) {
+      if (this.lanes.get(family)?.prepare(tablesInUse(this.desired, this.observed, family)) !== true)
+        scope.rules.delete(family);
     }
   }
 
@@ -191,12 +192,13 @@ export class Reconciler implements Circumstances {
     const { observed, backlog } = this;
     const frontEnd = this.desired.frontEnd(key);
     const held = observed.virtuals.get(key);
+    this.awaitingDetour.delete(key);
     this.drains.update(key, frontEnd && held ? departingReals(frontEnd, held) : []);
     if (frontEnd === undefined) {
       this.flows.forget(key);
       if (!held && !this.doubted.has(key)) observed.ours.delete(key);
     } else if (!this.guards.hasDetour(frontEnd)) {
-      backlog.parkVirtual(key, frontEnd.virtual, frontEnd.service);
+      this.awaitingDetour.set(key, frontEnd.service);
     } else if (held && !backlog.unsettled.has(key)) {
       // Keep one copy of each in memory rather than two, and no connection counts to go stale.
       held.virtual = frontEnd.virtual;
@@ -220,6 +222,7 @@ export class Reconciler implements Circumstances {
   private readonly rulesMoved = (family: Family, applied: readonly RuleOperation[]): void => {
     this.rulesApplied = this.rulesApplied.concat(applied);
     this.scope.rules.add(family);
+    for (const [key, service] of this.awaitingDetour) this.scope.addVirtual(key, service);
     this.backlog.release();
     this.scheduler.wake();
   };

@@ -5,9 +5,9 @@ import type { Family } from "../model/address.js";
 import type { TableName } from "../model/iptables.js";
 import type { ObservedState } from "../plan/observed.js";
 import type { RuleOperation } from "../plan/operation.js";
+import { USUAL_TABLES } from "../plan/rules.js";
 import type { Cancel, Clock } from "../support/clock.js";
 import { retryDelay } from "./backlog.js";
-import { readTables } from "./read.js";
 import { asKernelError } from "./write.js";
 
 export interface LaneListener {
@@ -16,12 +16,20 @@ export interface LaneListener {
   failed(family: Family, error: KernelError, refused: readonly RuleOperation[]): void;
 }
 
+interface Result {
+  /** Absent if planning again at once would only repeat the failure. */
+  readonly applied?: readonly RuleOperation[] | undefined;
+  readonly failure?: { readonly error: KernelError; readonly refused: readonly RuleOperation[] } | undefined;
+}
+
 export class RuleLane {
   /** Since when the rules that all Services share have been in flight or failing. */
   waitingSince: number | undefined;
-  private job: Promise<void> | undefined;
-  /** A write that failed may have landed, and one that is repeated blindly doubles a jump. */
-  private mustRead = true;
+  private busy = false;
+  /** Read since the last failed write, which may have landed: repeating it blindly would double a jump. */
+  private readonly fresh = new Set<TableName>();
+  /** Left out of plans until the next retry, so that one table does not hold up the others. */
+  private readonly unreadable = new Set<TableName>();
   private attempts = 0;
   private cancelRetry: Cancel | undefined;
   private stopped = false;
@@ -34,45 +42,57 @@ export class RuleLane {
     private readonly listener: LaneListener,
   ) {}
 
-  get isIdle(): boolean {
-    return this.job === undefined;
-  }
-
   get isFailing(): boolean {
     return this.attempts > 0;
   }
 
-  /** Whether what we believe of these tables is fit to plan from. */
+  /** Whether what we believe of these tables is fit to write from, now. */
   knows(tables: readonly TableName[]): boolean {
-    return this.isIdle && !this.mustRead && tables.every((name) => this.observed.table(this.family, name));
+    return !this.busy && tables.every((name) => this.fresh.has(name));
+  }
+
+  /** True if these tables can be planned now. If not, the listener hears when they can. */
+  prepare(tables: readonly TableName[]): boolean {
+    const unread = tables.filter((name) => !this.fresh.has(name) && !this.unreadable.has(name));
+    if (unread.length > 0) void this.read(unread);
+    return !this.busy;
   }
 
   /** Never rejects. If the lane is busy, the read comes before the next write instead. */
-  read(tables: readonly TableName[]): Promise<void> {
-    this.mustRead = true;
-    if (!this.isIdle) return Promise.resolve();
-    return this.run([], async () => {
-      await readTables(this.kernel, this.observed, this.family, tables);
-      this.mustRead = false;
+  async read(tables: readonly TableName[]): Promise<void> {
+    for (const name of tables) this.fresh.delete(name);
+    if (this.busy) return;
+    await this.run(async () => {
+      const errors = await Promise.all(tables.map((name) => this.readTable(name)));
+      const error = errors.find(Boolean);
+      return { applied: [], failure: error && { error, refused: [] } };
     });
   }
 
-  /** The lane must be idle. */
+  /** Takes the operations of one step. The lane must know their tables. */
   write(operations: readonly RuleOperation[]): void {
+    const step = operations[0]?.step;
     const record = (): void => operations.forEach((operation) => this.observed.record(operation));
     // Nothing may come to rely on a rule that is on its way out.
-    const removes = operations[0]?.step === "prune";
-    if (removes) record();
-    void this.run(operations, async () => {
-      await this.kernel.iptables.apply(operations);
-      if (!removes) record();
+    if (step === "prune") record();
+    void this.run(async () => {
+      const error = await this.attempt(operations);
+      if (error === undefined) {
+        if (step !== "prune") record();
+        return { applied: operations };
+      }
+      this.fresh.clear();
+      const mayBeOneServices = step === "detours" && error.code !== "busy" && error.code !== "timeout";
+      return mayBeOneServices ? this.salvage(operations, error) : { failure: { error, refused: operations } };
     });
   }
 
-  /** The shared rules are all there. `wholly` if nothing else is left to write either. */
-  settle(wholly: boolean): void {
-    this.waitingSince = undefined;
-    if (wholly) this.attempts = 0;
+  /** Learns from a plan how much is left to do. */
+  review(planned: readonly RuleOperation[]): void {
+    const sharedRulesAreIn =
+      this.knows(USUAL_TABLES) && !planned.some(({ step, table }) => step === "rules" && USUAL_TABLES.includes(table));
+    if (sharedRulesAreIn) this.waitingSince = undefined;
+    if (planned.length === 0 && this.unreadable.size === 0) this.attempts = 0;
   }
 
   stop(): void {
@@ -80,22 +100,60 @@ export class RuleLane {
     this.cancelRetry?.();
   }
 
-  private run(operations: readonly RuleOperation[], action: () => Promise<void>): Promise<void> {
-    this.cancelRetry?.();
+  private async run(job: () => Promise<Result>): Promise<void> {
+    this.busy = true;
     this.waitingSince ??= this.clock.now();
-    this.job = action().then(
-      () => {
-        this.job = undefined;
-        this.listener.moved(this.family, operations);
-      },
-      (error: unknown) => {
-        this.job = undefined;
-        this.mustRead = true;
-        if (this.stopped) return;
-        this.cancelRetry = this.clock.after(retryDelay(++this.attempts), () => this.listener.moved(this.family, []));
-        this.listener.failed(this.family, asKernelError(error, "iptables"), operations);
-      },
+    const { applied, failure } = await job();
+    this.busy = false;
+    if (this.stopped) return;
+    if (failure) {
+      this.cancelRetry?.();
+      this.cancelRetry = this.clock.after(retryDelay(++this.attempts), () => {
+        this.unreadable.clear();
+        this.listener.moved(this.family, []);
+      });
+      this.listener.failed(this.family, failure.error, failure.refused);
+    }
+    if (applied) this.listener.moved(this.family, applied);
+  }
+
+  private async readTable(name: TableName): Promise<KernelError | undefined> {
+    try {
+      this.observed.setTable(this.family, name, await this.kernel.iptables.readTable(this.family, name));
+      this.fresh.add(name);
+      this.unreadable.delete(name);
+      return undefined;
+    } catch (error) {
+      this.unreadable.add(name);
+      return asKernelError(error, "iptables");
+    }
+  }
+
+  private attempt(operations: readonly RuleOperation[]): Promise<KernelError | undefined> {
+    return this.kernel.iptables.apply(operations).then(
+      () => undefined,
+      (error: unknown) => asKernelError(error, "iptables"),
     );
-    return this.job;
+  }
+
+  /**
+   * Writes detours one Service at a time. One that is refused is emptied, which leaves its clients with the virtual
+   * server rather than with endpoints that have gone.
+   */
+  private async salvage(operations: readonly RuleOperation[], error: KernelError): Promise<Result> {
+    const applied: RuleOperation[] = [];
+    const refused: RuleOperation[] = [];
+    const rest = operations.filter(({ service }) => service === undefined);
+    for (const operation of operations) {
+      if (operation.service === undefined || operation.kind !== "set-chain" || this.stopped) continue;
+      if (operations.length > 1 && (await this.attempt([operation])) === undefined) {
+        applied.push(operation);
+        continue;
+      }
+      refused.push(operation);
+      if (operation.from?.length !== 0) rest.push({ ...operation, rules: [] });
+    }
+    if (rest.length > 0 && !this.stopped && (await this.attempt(rest)) === undefined) applied.push(...rest);
+    return { applied: applied.length > 0 ? applied : undefined, failure: { error, refused } };
   }
 }

@@ -4,6 +4,7 @@ import { DesiredState } from "../desired/state.js";
 import type { Kernel } from "../kernel/kernel.js";
 import type { ClusterView, ServiceKey } from "../model/objects.js";
 import type { ProxySettings } from "../model/settings.js";
+import type { Operation } from "../plan/operation.js";
 import { sleep, type Cancel, type Clock } from "../support/clock.js";
 import { retryDelay } from "./backlog.js";
 import { DriftChecks } from "./drift.js";
@@ -114,7 +115,7 @@ export class Syncer {
       lastSyncedAt: this.lastSyncedAt,
       lastQueuedAt: this.lastQueuedAt,
       waitingSince: waitingSince < Infinity ? waitingSince : undefined,
-      failingObjects: backlog.failing + laneList.filter((lane) => lane.isFailing).length,
+      failingObjects: backlog.failing + this.failingLanes,
       drainingServers: drains.servers,
     };
   }
@@ -126,6 +127,10 @@ export class Syncer {
     this.drift.stop();
     await this.loop;
     await this.reconciler.stop();
+  }
+
+  private get failingLanes(): number {
+    return [...this.reconciler.lanes.values()].filter((lane) => lane.isFailing).length;
   }
 
   private get stopped(): boolean {
@@ -198,19 +203,29 @@ export class Syncer {
     this.cancelThrottle?.();
 
     if (this.drift.adopt()) this.factsAreStale = true;
+    this.passWanted = false;
     await this.recompute();
-    // A change that came during the recomputation still needs its own pass.
-    this.passWanted = this.dirty.size > 0 || this.factsAreStale;
     const applied = await reconciler.pass(isFirst);
+    this.report(startedAt, applied);
+  }
 
+  private report(startedAt: number, applied: readonly Operation[]): void {
+    const { reconciler, clock, desired } = this;
     const { backlog, guards, observed } = reconciler;
     const behind = backlog.servicesBehind();
-    const programmed = [...this.unprogrammed].filter((key) => !behind.has(key));
+    const detouring = new Set(reconciler.awaitingDetour.values());
+    const programmed = [...this.unprogrammed].filter((key) => !behind.has(key) && !detouring.has(key));
     for (const key of this.unprogrammed) this.notices.announceHealthCheck(key, !behind.has(key));
     for (const key of programmed) this.unprogrammed.delete(key);
-    const sound =
-      backlog.troubledSince === undefined && observed.families.every((family) => guards.hasSharedRules(family));
-    this.ready ||= sound && reconciler.scope.virtuals.size === 0 && (behind.size === 0 || backlog.failing > 0);
+
+    const { families } = observed;
+    const sound = backlog.troubledSince === undefined && families.every((family) => guards.hasUsualRules(family));
+    // A few bad Services must not halt a rollout. A version under which most fail must.
+    const mostWork =
+      behind.size * 2 <= desired.services.size && (behind.size === 0 || backlog.failing + this.failingLanes > 0);
+    const hasWhatAllNeed =
+      desired.node.settings.semantics === "compatible" || families.every((family) => guards.hasAllRules(family));
+    this.ready ||= sound && mostWork && hasWhatAllNeed && reconciler.scope.virtuals.size === 0;
     if (sound) this.lastSyncedAt = clock.now();
     this.workingSince = undefined;
     this.observer.passEnded?.({ startedAt, endedAt: clock.now(), applied, programmed });

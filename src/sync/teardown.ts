@@ -10,7 +10,9 @@ const NO_CLUSTER: ClusterView = { node: undefined, serviceKeys: () => [], servic
 
 /** Removes all that is ours, and says what it did. It can be run again after a failure. */
 export function cleanup(kernel: Kernel, settings: ProxySettings): Promise<Teardown> {
-  return tearDown(planCleanup, kernel, settings);
+  // Without the Node there is no telling which address is the primary one.
+  const nodePortAddresses = settings.nodePortAddresses === "primary" ? [] : settings.nodePortAddresses;
+  return tearDown(planCleanup, kernel, { ...settings, nodePortAddresses });
 }
 
 /** Leaves the node serving, in the form that kube-proxy expects. The node is ready if there are no problems. */

@@ -3,7 +3,18 @@ import type { FakeRequest } from "../../src/kernel/fake-requests.js";
 import { damageWrites, foreignState, foreignWrites } from "../simulation/outsiders.js";
 import { DAMAGE } from "../simulation/history.js";
 import { dump } from "../support/fake-traffic.js";
-import { LOCAL_1, NODE_IP, OUTSIDE, POD, REMOTE_1, REMOTE_2, service, slice } from "../support/objects.js";
+import {
+  LOCAL_1,
+  NODE,
+  NODE_IP,
+  numbered,
+  OUTSIDE,
+  POD,
+  REMOTE_1,
+  REMOTE_2,
+  service,
+  slice,
+} from "../support/objects.js";
 import { SYNC_PERIOD_MS, TestNode } from "../support/test-node.js";
 
 const [WEB, CART, NODE_PORT] = ["TCP 10.96.0.20:80", "TCP 10.96.0.21:80", `TCP ${NODE_IP}:30080`];
@@ -194,4 +205,101 @@ await t.test("what the iptables mode left behind is found without another proces
   ]);
   await node.restart();
   t.strictSame(node.syncer.iptablesModeLeftovers(), [{ family: "IPv4", chains: ["KUBE-SVC-NPX46M4PTMTKRN6Y"] }]);
+});
+
+await t.test("a drift check that ends in the middle of a long pass is still acted on", async (t) => {
+  const node = await TestNode.with(Array.from({ length: 600 }, (_, n) => numbered(n)).flat());
+  node.kernel.applyNow([{ kind: "delete-virtual", virtual: virtual("10.100.0.1", 80) }]);
+  const resume = node.stall(({ name }) => name === "listSets");
+  await node.advance(SYNC_PERIOD_MS);
+  // The first breath comes before the pass, and the second in the middle of its recomputation.
+  let breaths = 0;
+  node.clock.breathe = () => (++breaths === 2 ? resume() : Promise.resolve());
+  node.store.putNode({ ...NODE, zone: "zone-b" });
+  for (let turns = 0; turns < 3; turns++) await node.advance(0);
+  t.ok(node.kernel.ipvs.virtual("TCP 10.100.0.1:80"));
+});
+
+await t.test("a hung iptables-save does not hold up the repair of IPVS", async (t) => {
+  const node = await TestNode.with(web);
+  node.kernel.applyNow([{ kind: "delete-virtual", virtual: virtual("10.96.0.20", 80) }]);
+  node.stall(({ facility }) => facility === "iptables");
+  await node.advance(SYNC_PERIOD_MS);
+  t.strictSame(node.connect(POD, WEB), [`${REMOTE_1}:8080`]);
+});
+
+await t.test("a node on which most Services fail is not ready", async (t) => {
+  const node = new TestNode();
+  node.put(...web, ...cart, ...guarded);
+  node.fail("add-virtual", { fail: "failed" });
+  await node.restart();
+  t.notOk(node.syncer.status().ready);
+  node.fail(concerns("10.96.0.21"), { fail: "failed" });
+  await node.advance(1000);
+  t.has(node.syncer.status(), { ready: true, failingObjects: 1 });
+});
+
+await t.test("what only one Service needs can fail without taking the node down", async (t) => {
+  const edge = service("edge", "10.96.0.30", { externalIps: ["192.0.2.1"] });
+  const refuse = (refused: (request: FakeRequest) => boolean) => (node: TestNode) =>
+    node.fail(refused, { fail: "unsupported" });
+  const faults = {
+    "the routing rule": refuse(({ name }) => name === "add-mark-rule"),
+    "writing the raw table": refuse(({ write }) => write?.kind === "set-chain" && write.table === "raw"),
+    "reading the raw table": ({ kernel: { iptables } }: TestNode) => {
+      const readTable = iptables.readTable.bind(iptables);
+      iptables.readTable = (family, table) =>
+        table === "raw" ? Promise.reject(new Error("no raw")) : readTable(family, table);
+    },
+  };
+  for (const [title, plant] of Object.entries(faults)) {
+    const node = new TestNode({ kernel: { gateways: ["192.0.2.1"] } });
+    node.put(...web, ...cart, ...guarded, edge);
+    plant(node);
+    await node.restart();
+    await node.advance(100_000);
+    const { ready, waitingSince = node.clock.now(), failingObjects } = node.syncer.status();
+    t.strictSame(node.connect(POD, WEB), [`${REMOTE_1}:8080`], title);
+    t.ok(ready && node.clock.now() - waitingSince < 2 * SYNC_PERIOD_MS, "it is ready and healthy");
+    t.ok(failingObjects > 0, "and says that something fails");
+  }
+});
+
+await t.test("a detour that the kernel refuses holds up no other, and leaves its clients on this node", async (t) => {
+  const local = (name: string, n: number, affinitySeconds: number) =>
+    service(name, `10.96.0.${n}`, { balancer: `203.0.113.${n}`, externalPolicy: "Local", affinitySeconds });
+  const slices = (remote: string) => ["plain", "sticky"].map((name) => slice(name, [LOCAL_1, remote]));
+  const node = await TestNode.with([local("plain", 40, 0), local("sticky", 41, 0), ...slices(REMOTE_1)], {
+    settings: { semantics: "strict" },
+  });
+  node.fail(({ write }) => write?.kind === "set-chain" && write.rules.join().includes("-m recent"), {
+    fail: "unsupported",
+  });
+  await node.apply(local("sticky", 41, 60), ...slices(REMOTE_2));
+  t.strictSame(node.connect(POD, "TCP 203.0.113.40:80"), [`${LOCAL_1}:8080`, `${REMOTE_2}:8080`]);
+  t.strictSame(node.connect(POD, "TCP 203.0.113.41:80"), [`${LOCAL_1}:8080`]);
+  t.match(node.failures, [/^shop\/sticky: /]);
+  await node.restart();
+  t.ok(node.syncer.status().ready);
+});
+
+await t.test("a removal that keeps failing does not keep the node out of another Service", async (t) => {
+  const node = await TestNode.with([...web, ...guarded]);
+  node.fail("delete-virtual", { fail: "failed" });
+  await node.delete("shop/web");
+  await node.apply(service("db", "10.96.0.22", { balancer: "203.0.113.10" }));
+  t.equal(node.connect("203.0.113.10", "TCP 203.0.113.10:80").length, 1);
+});
+
+await t.test("kube-proxy's missing hairpin rule is no difference, and delays no endpoint", async (t) => {
+  const node = await TestNode.with(web);
+  const [, ...rules] = node.kernel.iptables.table("IPv4", "nat").get("KUBE-POSTROUTING")!;
+  node.kernel.applyNow([{ kind: "set-chain", family: "IPv4", table: "nat", chain: "KUBE-POSTROUTING", rules }]);
+  t.strictSame(await node.plan(), []);
+  await node.restart();
+  const resume = node.stall(({ facility }) => facility === "iptables");
+  await node.apply(slice("web", [LOCAL_1]));
+  t.strictSame(node.connect(POD, WEB), [`${LOCAL_1}:8080`]);
+  await resume();
+  t.strictSame(node.connect(LOCAL_1, WEB), [`${LOCAL_1}:8080 masqueraded`]);
 });

@@ -67,3 +67,28 @@ await t.test("handback does not bind the default gateway, and says why the node 
   t.notOk(node.bound().includes("203.0.113.10"));
   t.equal(node.connect(OUTSIDE, "TCP 203.0.113.10:80").length, 1);
 });
+
+await t.test(
+  "the API server's address stays unbound while it restarts, across our restart and a handback",
+  async (t) => {
+    const apiServer = (addresses: string[]) => slice("kubernetes", addresses, { namespace: "default" });
+    const node = await TestNode.with([...objects, apiServer(["203.0.113.10"])]);
+    await node.apply(apiServer([]));
+    await node.restart();
+    t.notOk(node.bound().includes("203.0.113.10"));
+    t.match((await handback(node.kernel, SETTINGS)).problems, [/203.0.113.10 is one that the API server/]);
+    t.notOk(node.bound().includes("203.0.113.10"));
+
+    await node.restart();
+    await node.delete("shop/web");
+    t.notMatch((await dump(node.kernel)).join(), "IPVS-PROXY", "and is forgotten with its Service");
+  },
+);
+
+await t.test("cleanup finds node ports on the primary address without knowing the Node", async (t) => {
+  const addresses = [{ device: "eth1", address: "10.9.9.9", prefixLength: 24 }, ...HOST_ADDRESSES];
+  const options = { settings: { nodePortAddresses: "primary" }, kernel: { addresses } } as const;
+  const node = await TestNode.with([service("web", "10.96.0.20", { nodePort: 30080 })], options);
+  await cleanup(node.kernel, node.settings);
+  t.strictSame(await dump(node.kernel), []);
+});

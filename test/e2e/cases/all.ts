@@ -4,7 +4,7 @@ import { EXTERNAL_CASES, UNBOUND_CASES } from "./external.js";
 import { OPEN_FLOW_CASES } from "./open-flows.js";
 import { SCHEDULER_CASES } from "./schedulers.js";
 import { SOURCE_RANGE_CASES, STRICT_SOURCE_RANGE_CASES } from "./source-ranges.js";
-import { TRAFFIC_POLICY_CASES } from "./traffic-policies.js";
+import { DETOUR_CASES, TRAFFIC_POLICY_CASES } from "./traffic-policies.js";
 
 export const COMMON_CASES: Cases = {
   ...CLUSTER_IP_CASES,
@@ -15,4 +15,4 @@ export const COMMON_CASES: Cases = {
   ...SCHEDULER_CASES,
 };
 
-export const STRICT_CASES: Cases = { ...COMMON_CASES, ...UNBOUND_CASES, ...STRICT_SOURCE_RANGE_CASES };
+export const STRICT_CASES: Cases = { ...COMMON_CASES, ...UNBOUND_CASES, ...STRICT_SOURCE_RANGE_CASES, ...DETOUR_CASES };

@@ -85,3 +85,15 @@ export const TRAFFIC_POLICY_CASES: Cases = {
     await (strict ? getsNoAnswer(t, target) : reaches(t, target, [net.remote1]));
   },
 };
+
+/** These need a rule in mangle PREROUTING to see established packets. */
+export const DETOUR_CASES: Cases = {
+  async "in-cluster clients reach a host-network endpoint whose address another Service has"(t, stage) {
+    const { net, made, loadBalancer, reaches } = stage;
+    const other = await made([net.local2], { port: 81, spec: { externalIPs: [net.nodeB] } });
+    t.teardown(() => other.delete());
+    const service = await loadBalancer([net.local1, net.nodeB], EXTERNAL_LOCAL);
+    for (const from of ["client", "node"] as const)
+      await reaches(t, service.loadBalancer(from), [net.local1, net.nodeB]);
+  },
+};
