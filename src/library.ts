@@ -1,6 +1,7 @@
 // The library's functions. They deal in plain data, so that the classes behind them stay free to change.
 import { parseManifests } from "./cluster/manifests/read.js";
 import { ClusterStore } from "./cluster/store.js";
+import { completeSettings } from "./config/given.js";
 import type { HostFacts } from "./desired/node.js";
 import { KNOWN_SETS } from "./desired/sets.js";
 import { desiredState as computeState } from "./desired/state.js";
@@ -11,10 +12,11 @@ import type { Member } from "./model/ipset.js";
 import type { Rule, TableName } from "./model/iptables.js";
 import type { RealServer, VirtualServer } from "./model/ipvs.js";
 import type { ClusterView, ServiceKey } from "./model/objects.js";
-import { DEFAULT_SETTINGS, type ProxySettings } from "./model/settings.js";
+import type { ProxySettings } from "./model/settings.js";
 import { planJson, type PlanJson } from "./plan/json.js";
 import { ALL_TABLES } from "./plan/rules.js";
 import { formatPlan } from "./plan/text.js";
+import { InputError } from "./support/errors.js";
 import { preview } from "./sync/preview.js";
 import { applyPlan } from "./sync/write.js";
 
@@ -53,6 +55,10 @@ export interface Plan {
 
 /** Takes manifests as YAML or JSON text, or as objects. Throws an `InputError` that names what is wrong. */
 export async function parseCluster(manifests: string | readonly object[], nodeName: string): Promise<Cluster> {
+  if (typeof manifests !== "string" && !Array.isArray(manifests)) {
+    throw new InputError("manifests: expected text, or an array of objects");
+  }
+  if (!nodeName) throw new InputError("nodeName: expected the name of a Node");
   const text = typeof manifests === "string" ? manifests : JSON.stringify({ kind: "List", items: manifests });
   const store = new ClusterStore(nodeName);
   await parseManifests(text, store);
@@ -62,7 +68,7 @@ export async function parseCluster(manifests: string | readonly object[], nodeNa
 /** What a node should hold. It is a pure function. */
 export function desiredState(cluster: Cluster, settings: Settings = {}, host: Host = {}): Desired {
   const { families = FAMILIES, addresses = [], gateways = [] } = host;
-  const state = computeState(viewOf(cluster), { families, addresses, gateways }, complete(settings, cluster));
+  const state = computeState(viewOf(cluster), { families, addresses, gateways }, completeSettings(settings, cluster.nodeName));
   const frontEnds = [...state.virtualKeys()].sort().flatMap((key) => state.frontEnd(key) ?? []);
   const members = [...KNOWN_SETS.values()].map((set) => [set.name, [...state.membersOf(set).things()].sort()] as const);
   return {
@@ -90,7 +96,7 @@ export function desiredState(cluster: Cluster, settings: Settings = {}, host: Ho
 
 /** Reads the kernel, and plans what the daemon would write to it. */
 export async function plan(kernel: KernelReader, cluster: Cluster, settings: Settings = {}): Promise<Plan> {
-  const { operations } = await preview(kernel, viewOf(cluster), complete(settings, cluster));
+  const { operations } = await preview(kernel, viewOf(cluster), completeSettings(settings, cluster.nodeName));
   return {
     isEmpty: operations.length === 0,
     apply: (target) => applyPlan(target, operations),
@@ -102,9 +108,4 @@ export async function plan(kernel: KernelReader, cluster: Cluster, settings: Set
 function viewOf(cluster: Cluster): ClusterView {
   if (cluster instanceof ClusterStore) return cluster;
   throw new TypeError("expected a cluster from parseCluster()");
-}
-
-function complete(settings: Settings, { nodeName }: Cluster): ProxySettings {
-  const given = Object.entries<unknown>(settings).filter(([, value]) => value !== undefined);
-  return { ...DEFAULT_SETTINGS, ...Object.fromEntries(given), nodeName };
 }

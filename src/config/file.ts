@@ -1,5 +1,5 @@
 // Reading and writing a KubeProxyConfiguration.
-import { isRecord, type Raw } from "../support/data.js";
+import { isRecord, loadYaml, type Raw } from "../support/data.js";
 import { InputError, messageOf } from "../support/errors.js";
 import { fileError, readText } from "../support/files.js";
 import { didYouMean } from "../support/suggest.js";
@@ -28,7 +28,9 @@ export async function parseConfigFile(path: string, text: string, warnings: stri
     for (const [key, raw] of Object.entries(section)) {
       const field = prefix + key;
       const row = FIELDS.get(field);
-      if (row !== undefined) {
+      if (key.includes(".")) {
+        warnings.push(`${path}: unknown field ${field} is ignored; a section's fields are nested under it`);
+      } else if (row !== undefined) {
         const value = readField(path, row[1], raw);
         if (value !== undefined) values[row[0]] = value;
       } else if (SECTIONS.has(field)) {
@@ -77,17 +79,17 @@ async function findDocument(path: string, text: string, warnings: string[]): Pro
 }
 
 async function parseYaml(path: string, text: string, warnings: string[]): Promise<unknown[]> {
-  const yaml = await import("js-yaml");
+  const { yaml, schema } = await loadYaml();
   const explain = (error: unknown): string =>
     error instanceof yaml.YAMLException && isRecord(error.mark)
       ? `${path}:${error.mark.line + 1}: ${error.reason}`
       : `${path}: ${messageOf(error)}`;
   try {
-    return yaml.loadAll(text);
+    return yaml.loadAll(text, null, { schema });
   } catch (strictError) {
     // kube-proxy runs with a repeated key, and takes the last.
     try {
-      const documents = yaml.loadAll(text, null, { json: true });
+      const documents = yaml.loadAll(text, null, { schema, json: true });
       warnings.push(`${explain(strictError)}; the last one counts`);
       return documents;
     } catch (error) {

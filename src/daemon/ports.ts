@@ -92,7 +92,7 @@ export class Ports {
       at,
       clock: vitals.clock,
       answer: ({ url = "" }: IncomingMessage) => {
-        const [path = ""] = url.split("?");
+        const [path = ""] = url.replace(/^https?:\/\/[^/]*/i, "").split("?");
         const route = Object.hasOwn(routes, path) ? routes[path] : undefined;
         return route?.() ?? plainText(404, "404 page not found\n");
       },

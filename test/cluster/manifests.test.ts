@@ -301,6 +301,16 @@ t.test("a malformed object is reported once, keeps its last good version, and st
   t.equal(skipped.length, 2);
 });
 
+t.test("a Node that leaves the manifests is said to be kept", async (t) => {
+  const dir = t.testdir({ "a.yaml": BOTH, "node.json": json(rawNode()) });
+  const { store, polls, problems } = await following(t, dir);
+  rmSync(join(dir, "node.json"));
+  await polls(6);
+  t.has(store.node, { zone: "zone-a", leaving: true });
+  t.match(problems(), [{ note: /node-a has gone.*keeping its addresses/ }]);
+  t.equal(problems().length, 1);
+});
+
 t.test("a file that stops in mid-object loses nothing that came after", async (t) => {
   const dir = t.testdir({ "a.yaml": BOTH });
   const { polls, changes } = await following(t, dir);

@@ -112,6 +112,7 @@ t.test("the ports answer as kube-proxy's did", async (t) => {
     "ipvs-proxy": { semantics: "compatible" },
   });
   t.equal((await daemon.get("health", "/constructor")).status, 404);
+  t.equal((await daemon.get("health", "http://node-a/livez?verbose")).status, 200, "a checker may send a whole URL");
 
   daemon.api.put(rawSlice("ingress", ["10.244.2.7"], { metadata }));
   await daemon.eventually(async () => (await request(port, "/")).status === 503);

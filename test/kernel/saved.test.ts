@@ -119,6 +119,7 @@ t.test("a bad directory is refused by file and line", async (t) => {
     ["ipvsadm-save.txt", "\n-A -t node-a:http -s rr", /ipvsadm-save\.txt:2: expected .*ipvsadm-save -n/],
     ["iptables-save.txt", "*nat\n:A - [0:0]\n", /iptables-save\.txt: the table \*nat is cut short/],
     ["ip-address.txt", "1: lo: <LOOPBACK,UP> mtu 65536", /ip-address\.txt:1: expected .*ip -o address/],
+    ["ip-address.txt", "", /ip-address\.txt is empty; .*ip -o address/],
     ["snapshot.txt", "version 2", /snapshot\.txt:1: expected version 1/],
   ];
   for (const [file, text, message] of cases) {

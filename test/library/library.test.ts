@@ -63,6 +63,29 @@ await t.test("desiredState describes what a plan writes", async (t) => {
   }
 });
 
+await t.test("arguments that only a type checker would have caught are refused", async (t) => {
+  // Taken for an empty cluster, a missing argument would plan the removal of every Service.
+  await t.rejects(library.parseCluster(undefined as never, "node-a"), { name: "InputError", message: /^manifests: / });
+  await t.rejects(library.parseCluster([], undefined as never), { name: "InputError", message: /^nodeName: / });
+  const cluster = await library.parseCluster([], "node-a");
+  const mistakes: [object, RegExp][] = [
+    [{ semantics: "Strict" }, /^semantics: expected one of compatible, strict/],
+    [{ masqueradeBit: 99 }, /^masqueradeBit: expected a whole number from 0 to 31/],
+    [{ masqueradeBit: 15 }, /^captureBit: must differ/],
+    [{ masqueradeAll: "false" }, /^masqueradeAll: /],
+    [{ neverBind: ["10.0.0.1"] }, /^neverBind: expected CIDRs/],
+    [{ excludeCidrs: "10.0.0.0/8" }, /^excludeCidrs: /],
+    [{ schedular: "lc" }, /unknown setting schedular; did you mean scheduler/],
+    [{ detectLocal: { mode: "BridgeInterface", name: "br0 -j ACCEPT" } }, /^detectLocal.name: expected an interface/],
+    [{ detectLocal: { mode: "Bridge" } }, /^detectLocal.mode: /],
+  ];
+  for (const [settings, message] of mistakes) {
+    t.throws(() => library.desiredState(cluster, settings), { name: "InputError", message });
+  }
+  const detectLocal = { mode: "ClusterCIDR", cidrs: ["10.244.0.0/16"] } as const;
+  t.ok(library.desiredState(cluster, { detectLocal, nodePortAddresses: "primary", drainTimeoutMs: 5, neverBind: [] }));
+});
+
 await t.test("bad input is named", async (t) => {
   const service = {
     kind: "Service",

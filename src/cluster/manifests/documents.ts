@@ -1,4 +1,5 @@
 // From the text of a file to plain data, whether it is YAML or JSON.
+import { loadYaml } from "../../support/data.js";
 import { InputError, messageOf } from "../../support/errors.js";
 import { inert } from "../../support/text.js";
 import { endOfValue } from "../list-splitter.js";
@@ -46,10 +47,7 @@ function lineAt(text: string, position: number): number {
 }
 
 async function parseYaml(text: string, note: ((message: string) => void) | undefined): Promise<unknown[]> {
-  const yaml = await import("js-yaml");
-  const { merge } = (yaml as unknown as { types: { merge: InstanceType<typeof yaml.Type> } }).types;
-  // The core schema leaves times and IPv6 addresses as text.
-  const schema = yaml.CORE_SCHEMA.extend({ implicit: [merge] });
+  const { yaml, schema } = await loadYaml();
 
   const load = (lastKeyWins: boolean): unknown[] => {
     const options = { schema, json: lastKeyWins, maxDepth: MAX_NESTING, maxTotalMergeKeys: MAX_ALIASED_VALUES };

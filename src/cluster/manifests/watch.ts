@@ -165,7 +165,9 @@ class FileWatcher implements ClusterSource {
     for (const key of store.serviceKeys()) if (!services.has(key)) store.deleteService(key);
     for (const old of store.allSlices()) if (!slices.has(serviceKey(old))) store.deleteSlice(old.namespace, old.name);
 
-    const all = new Set([...listingNotes, ...notes, ...assumptions(manifests, objects, store.nodeName)]);
+    const assumed = assumptions(manifests, { ...objects, node: store.node }, store.nodeName);
+    const all = new Set([...listingNotes, ...notes, ...assumed]);
+    if (!node && store.node) all.add(`the Node ${store.nodeName} has gone: keeping its addresses, and failing /healthz`);
     for (const note of all) if (!this.notes.has(note)) log.warn({ note }, "Note on the manifests");
     this.notes = all;
   }

@@ -34,10 +34,12 @@ export async function readSavedNode(directory: string): Promise<SavedNode> {
     const text = await readIfPresent(path);
     return text === undefined ? undefined : parse(text, path);
   };
+  const lacking = (name: RequiredFile, how: string): InputError =>
+    new InputError(`${join(directory, name)} is ${how}; it should hold the output of \`${REQUIRED[name]}\``);
   const required = async <T>(name: RequiredFile, parse: Parse<T>): Promise<T> => {
     const parsed = await optional(name, parse);
     if (parsed !== undefined) return parsed;
-    throw new InputError(`${join(directory, name)} is missing; it should hold the output of \`${REQUIRED[name]}\``);
+    throw lacking(name, "missing");
   };
 
   const summary = await optional("snapshot.txt", extras.parseSummary);
@@ -48,6 +50,8 @@ export async function readSavedNode(directory: string): Promise<SavedNode> {
     IPv6: await required("ip6tables-save.txt", parseIptablesSave),
   };
   const { links, addresses } = await required("ip-address.txt", parseIpAddress);
+  // Every host has a loopback address, so this is what the shell leaves when the command fails.
+  if (addresses.length === 0 && summary === undefined) throw lacking("ip-address.txt", "empty");
   await optional("connections.txt", (text, source) => extras.mergeConnections(text, source, virtuals));
   return savedNode({
     families: summary?.families ?? guessFamilies({ addresses, tables }),

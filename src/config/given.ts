@@ -1,0 +1,41 @@
+// Settings that a program hands to the library. They reach the kernel as flags do, so they are checked alike.
+import { isDeepStrictEqual } from "node:util";
+import { DEFAULT_SETTINGS, type LocalDetection, type ProxySettings } from "../model/settings.js";
+import { InputError } from "../support/errors.js";
+import { didYouMean } from "../support/suggest.js";
+import { SETTINGS } from "./table.js";
+import { cidrs, type ValueType } from "./types.js";
+
+const NAMED_ALIKE = ["semantics", "scheduler", "masqueradeAll", "masqueradeBit", "captureBit", "excludeCidrs", "neverBind"] as const;
+
+/** What is left out has the daemon's default. */
+export function completeSettings(given: Partial<ProxySettings>, nodeName: string): ProxySettings {
+  const entries = Object.entries<unknown>(given).filter(([, value]) => value !== undefined);
+  const known = Object.keys(DEFAULT_SETTINGS);
+  for (const [name] of entries) {
+    if (!known.includes(name)) throw new InputError(`unknown setting ${name}${didYouMean(name, known)}`);
+  }
+  const settings = { ...DEFAULT_SETTINGS, ...Object.fromEntries(entries), nodeName };
+  const { nodePortAddresses, nodeIpOverride, captureBit, masqueradeBit } = settings;
+  for (const name of NAMED_ALIKE) check(name, SETTINGS[name], settings[name]);
+  if (nodePortAddresses !== "primary") check("nodePortAddresses", { type: cidrs }, nodePortAddresses);
+  if (nodeIpOverride !== undefined) check("nodeIpOverride", SETTINGS.bindAddress, nodeIpOverride);
+  checkDetection(settings.detectLocal);
+  if (captureBit === masqueradeBit) throw new InputError("captureBit: must differ from masqueradeBit");
+  return settings;
+}
+
+function checkDetection(detection: LocalDetection): void {
+  check("detectLocal.mode", SETTINGS.detectLocalMode, detection.mode);
+  if (detection.mode === "ClusterCIDR") check("detectLocal.cidrs", SETTINGS.clusterCidrs, detection.cidrs);
+  if (detection.mode === "BridgeInterface") check("detectLocal.name", SETTINGS.bridgeInterface, detection.name);
+  if (detection.mode === "InterfaceNamePrefix") check("detectLocal.prefix", SETTINGS.interfaceNamePrefix, detection.prefix);
+}
+
+/** A value is good if reading it changes nothing, which also holds addresses to their canonical form. */
+function check(name: string, { type }: { readonly type: ValueType<unknown> }, value: unknown): void {
+  const read = value === "" ? undefined : type.fromFile(value);
+  if (read !== undefined && isDeepStrictEqual(read, value)) return;
+  const expected = read === undefined ? type.expected : JSON.stringify(read);
+  throw new InputError(`${name}: expected ${expected}, got ${JSON.stringify(value)}`);
+}
