@@ -68,7 +68,11 @@ export async function parseCluster(manifests: string | readonly object[], nodeNa
 /** What a node should hold. It is a pure function. */
 export function desiredState(cluster: Cluster, settings: Settings = {}, host: Host = {}): Desired {
   const { families = FAMILIES, addresses = [], gateways = [] } = host;
-  const state = computeState(viewOf(cluster), { families, addresses, gateways }, completeSettings(settings, cluster.nodeName));
+  const state = computeState(
+    viewOf(cluster),
+    { families, addresses, gateways },
+    completeSettings(settings, cluster.nodeName),
+  );
   const frontEnds = [...state.virtualKeys()].sort().flatMap((key) => state.frontEnd(key) ?? []);
   const members = [...KNOWN_SETS.values()].map((set) => [set.name, [...state.membersOf(set).things()].sort()] as const);
   return {

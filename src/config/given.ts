@@ -6,7 +6,15 @@ import { didYouMean } from "../support/suggest.js";
 import { SETTINGS } from "./table.js";
 import { cidrs, type ValueType } from "./types.js";
 
-const NAMED_ALIKE = ["semantics", "scheduler", "masqueradeAll", "masqueradeBit", "captureBit", "excludeCidrs", "neverBind"] as const;
+const NAMED_ALIKE = [
+  "semantics",
+  "scheduler",
+  "masqueradeAll",
+  "masqueradeBit",
+  "captureBit",
+  "excludeCidrs",
+  "neverBind",
+] as const;
 
 /** What is left out has the daemon's default. */
 export function completeSettings(given: Partial<ProxySettings>, nodeName: string): ProxySettings {
@@ -29,7 +37,8 @@ function checkDetection(detection: LocalDetection): void {
   check("detectLocal.mode", SETTINGS.detectLocalMode, detection.mode);
   if (detection.mode === "ClusterCIDR") check("detectLocal.cidrs", SETTINGS.clusterCidrs, detection.cidrs);
   if (detection.mode === "BridgeInterface") check("detectLocal.name", SETTINGS.bridgeInterface, detection.name);
-  if (detection.mode === "InterfaceNamePrefix") check("detectLocal.prefix", SETTINGS.interfaceNamePrefix, detection.prefix);
+  if (detection.mode === "InterfaceNamePrefix")
+    check("detectLocal.prefix", SETTINGS.interfaceNamePrefix, detection.prefix);
 }
 
 /** A value is good if reading it changes nothing, which also holds addresses to their canonical form. */

@@ -1,4 +1,5 @@
-import type { ApiClient, ClusterSource } from "../cluster/source.js";
+import type { ApiClient } from "../cluster/api/client.js";
+import type { ClusterSource } from "../cluster/source.js";
 import type { ClusterStore } from "../cluster/store.js";
 import type { Config } from "../config/config.js";
 import type { ProxySettings } from "../model/settings.js";

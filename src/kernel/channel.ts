@@ -166,16 +166,6 @@ export class Channel<W extends Write = never> {
   }
 }
 
-/** Gives `fallback` in place of a `KernelError` with that code. */
-export async function unless<T>(code: KernelErrorCode, fallback: T, read: Promise<T>): Promise<T> {
-  try {
-    return await read;
-  } catch (error) {
-    if (error instanceof KernelError && error.code === code) return fallback;
-    throw error;
-  }
-}
-
 /** Fails the writes that could not be sent because a read that they depend on failed. */
 function failAll<W extends Write>(writes: readonly W[], cause: unknown): Failure<W>[] {
   if (!(cause instanceof KernelError)) throw cause;

@@ -60,3 +60,13 @@ const ENSURES: ReadonlySet<string> = new Set(["create-device", "bind-address", "
 export function isAlreadyDone(kind: Write["kind"] | "delete-flow", code: KernelErrorCode): boolean {
   return code === "not-found" ? REMOVALS.has(kind) : code === "exists" && ENSURES.has(kind);
 }
+
+/** Gives `fallback` in place of a `KernelError` with that code. */
+export async function unless<T>(code: KernelErrorCode, fallback: T, read: Promise<T>): Promise<T> {
+  try {
+    return await read;
+  } catch (error) {
+    if (error instanceof KernelError && error.code === code) return fallback;
+    throw error;
+  }
+}

@@ -167,7 +167,8 @@ class FileWatcher implements ClusterSource {
 
     const assumed = assumptions(manifests, { ...objects, node: store.node }, store.nodeName);
     const all = new Set([...listingNotes, ...notes, ...assumed]);
-    if (!node && store.node) all.add(`the Node ${store.nodeName} has gone: keeping its addresses, and failing /healthz`);
+    if (!node && store.node)
+      all.add(`the Node ${store.nodeName} has gone: keeping its addresses, and failing /healthz`);
     for (const note of all) if (!this.notes.has(note)) log.warn({ note }, "Note on the manifests");
     this.notes = all;
   }

@@ -2,8 +2,8 @@ import type { Member, SetHeader, SetType } from "../../model/ipset.js";
 import type { IpsetWrite } from "../../model/writes.js";
 import { Errno } from "../../netlink/errors.js";
 import { Bus } from "../../netlink/wire.js";
-import { applyInRuns, Channel, unless, type Meaning, type NetlinkOptions } from "../channel.js";
-import { KernelError, type Failure } from "../errors.js";
+import { applyInRuns, Channel, type Meaning, type NetlinkOptions } from "../channel.js";
+import { KernelError, unless, type Failure } from "../errors.js";
 import {
   decodeLowestRevision,
   decodeMembers,

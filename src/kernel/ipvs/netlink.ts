@@ -4,8 +4,8 @@ import type { IpvsWrite } from "../../model/writes.js";
 import { Errno } from "../../netlink/errors.js";
 import type { Message } from "../../netlink/reader.js";
 import { Bus } from "../../netlink/wire.js";
-import { Channel, unless, type Meaning, type NetlinkOptions } from "../channel.js";
-import { KernelError, type Failure } from "../errors.js";
+import { Channel, type Meaning, type NetlinkOptions } from "../channel.js";
+import { KernelError, unless, type Failure } from "../errors.js";
 import {
   decodeCounters,
   decodeFamilyId,

@@ -1,7 +1,8 @@
 import { FAMILIES, type Family } from "../../model/address.js";
 import { Bus, FAMILY_NUMBERS } from "../../netlink/wire.js";
 import type { MessageWriter } from "../../netlink/writer.js";
-import { Channel, unless, type NetlinkOptions } from "../channel.js";
+import { Channel, type NetlinkOptions } from "../channel.js";
+import { unless } from "../errors.js";
 
 const GET_TABLE = (10 << 8) | 1;
 const TABLE_NAME = 1;

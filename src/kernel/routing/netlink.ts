@@ -3,8 +3,8 @@ import type { MarkRule, RoutingTable } from "../../model/network.js";
 import type { RoutingWrite } from "../../model/writes.js";
 import type { Listing } from "../../netlink/dump.js";
 import { Bus } from "../../netlink/wire.js";
-import { applyInRuns, Channel, unless, type NetlinkOptions } from "../channel.js";
-import { KernelError, type Failure } from "../errors.js";
+import { applyInRuns, Channel, type NetlinkOptions } from "../channel.js";
+import { KernelError, unless, type Failure } from "../errors.js";
 import {
   decodeGateways,
   decodeLocalRoutes,

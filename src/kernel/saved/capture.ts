@@ -3,7 +3,7 @@ import type { SetHeader } from "../../model/ipset.js";
 import type { Table, TableName } from "../../model/iptables.js";
 import { realKey, virtualKey } from "../../model/ipvs.js";
 import { CAPTURE_TABLE, SERVICE_DEVICE } from "../../model/network.js";
-import { KernelError } from "../errors.js";
+import { unless } from "../errors.js";
 import { isKnownSetType } from "../ipset/canonical.js";
 import type { SetEntry } from "../ipset/text.js";
 import { IncompatibleTableError, type SavedTables } from "../iptables/text.js";
@@ -24,7 +24,7 @@ export async function captureNode(kernel: KernelReader, sysctlNames: readonly st
   return {
     families: kernel.families,
     virtuals: await readVirtuals(kernel),
-    timeouts: await kernel.ipvs.getTimeouts().catch(unless("unsupported")),
+    timeouts: await unless("unsupported", undefined, kernel.ipvs.getTimeouts()),
     sets: new Map(sets.flatMap((set) => (set === undefined ? [] : [[set.header.name, set]]))),
     tables: { IPv4, IPv6 },
     links: links.filter((link) => link !== undefined),
@@ -39,7 +39,7 @@ export async function captureNode(kernel: KernelReader, sysctlNames: readonly st
 }
 
 /** Every virtual server with its real servers. */
-export async function readVirtuals({ ipvs }: KernelReader): Promise<NodeState["virtuals"]> {
+async function readVirtuals({ ipvs }: KernelReader): Promise<NodeState["virtuals"]> {
   const virtuals = await ipvs.listVirtuals();
   const reals = await ipvs.listReals(virtuals);
   return new Map(
@@ -52,7 +52,9 @@ export async function readVirtuals({ ipvs }: KernelReader): Promise<NodeState["v
 
 /** `undefined` if the set has been destroyed since it was listed. */
 async function readSet({ ipset }: KernelReader, header: SetHeader): Promise<SetEntry | undefined> {
-  const members = isKnownSetType(header.type) ? await ipset.listMembers(header.name).catch(unless("not-found")) : [];
+  const members = isKnownSetType(header.type)
+    ? await unless("not-found", undefined, ipset.listMembers(header.name))
+    : [];
   return members && { header, members };
 }
 
@@ -64,11 +66,4 @@ async function readTables({ iptables, families }: KernelReader, family: Family):
       throw error;
     });
   return new Map(await Promise.all(names.map(async (name) => [name, await read(name)] as const)));
-}
-
-function unless(code: KernelError["code"]): (error: unknown) => undefined {
-  return (error) => {
-    if (error instanceof KernelError && error.code === code) return undefined;
-    throw error;
-  };
 }
