@@ -2,6 +2,7 @@ import { setMaxListeners } from "node:events";
 import { FAMILIES, type Family } from "../../model/address.js";
 import type { Table, TableName } from "../../model/iptables.js";
 import type { RuleWrite } from "../../model/writes.js";
+import { systemClock } from "../../support/clock.js";
 import { messageOf } from "../../support/errors.js";
 import type { Log } from "../../support/log.js";
 import { KernelError } from "../errors.js";
@@ -68,6 +69,7 @@ export class CommandIptables implements Iptables {
   readonly #tools: Tools;
   readonly #limits: Limits;
   readonly #closing = new AbortController();
+  #lastStart = Promise.resolve();
 
   constructor(choice: Choice, tools: Tools, limits: Limits) {
     this.backend = choice.backend;
@@ -114,6 +116,8 @@ export class CommandIptables implements Iptables {
     const tool = this.#tools.get(family)?.[verb];
     if (tool === undefined)
       throw new KernelError("unsupported", `${verb} ${family}`, `this host has no ${family} rules`);
+    // Starting a process holds the event loop for milliseconds, so each gets a turn of its own.
+    await (this.#lastStart = this.#lastStart.then(() => systemClock.breathe()));
     if (signal.aborted) throw new KernelError("interrupted", `${verb} ${family}`, "iptables has been closed");
     return runTool(tool, args, { input, deadlineMs: this.#limits.deadlineMs, signal });
   }
