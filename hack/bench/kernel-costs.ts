@@ -6,7 +6,8 @@ import { enterLab } from "../lab/lab.js";
 import { publish, range, timed } from "./figures.js";
 import { clusterIp, podIp } from "./synthetic-cluster.js";
 
-const SIZES = [1250, 2500, 5000, 10_000, 20_000];
+/** The first only warms the code up. */
+const SIZES = [2500, 5000, 10_000, 20_000, 40_000];
 const ON_NODE = "on-node";
 
 async function microsecondsPerEntry(): Promise<object[]> {
@@ -33,6 +34,8 @@ async function microsecondsPerEntry(): Promise<object[]> {
     const perEntry = async (count: number, work: () => unknown): Promise<number> =>
       (1000 * (await timed(work))) / count;
     const perWrite = (write: () => Promise<Failure[]>) => perEntry(addresses.length, () => accepted(write()));
+    const perRead = async (count: number, read: () => unknown): Promise<number> =>
+      Math.min(await perEntry(count, read), await perEntry(count, read), await perEntry(count, read));
     rows.push({
       size,
       addMember: await perWrite(() => ipset.apply(addresses.map((member) => ({ kind: "add-member", set, member })))),
@@ -43,14 +46,14 @@ async function microsecondsPerEntry(): Promise<object[]> {
       addAddress: await perWrite(() =>
         links.apply(addresses.map((address) => ({ kind: "bind-address", device, address }))),
       ),
-      listMembers: await perEntry(size, () => ipset.listMembers(set)),
-      listVirtuals: await perEntry(size, () => ipvs.listVirtuals()),
-      listReals: await perEntry(virtuals.length, () => ipvs.listReals(virtuals)),
-      listAddresses: await perEntry(size, () => links.listAddresses()),
+      listMembers: await perRead(size, () => ipset.listMembers(set)),
+      listVirtuals: await perRead(size, () => ipvs.listVirtuals()),
+      listReals: await perRead(virtuals.length, () => ipvs.listReals(virtuals)),
+      listAddresses: await perRead(size, () => links.listAddresses()),
     });
   }
   kernel.close();
-  return rows;
+  return rows.slice(1);
 }
 
 if (process.argv[2] === ON_NODE && process.env.LAB_KERNEL) {

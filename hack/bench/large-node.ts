@@ -1,4 +1,6 @@
 /** `make bench-large-node`: a first start, a restart and an idle spell on a real kernel that holds many Services. */
+import { execFileSync } from "node:child_process";
+import { readFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { parseArgs } from "node:util";
 import { enterLab, IPVS_PROXY } from "../lab/lab.js";
@@ -6,7 +8,7 @@ import { API_SERVER } from "../lab/topology.js";
 import { now, progress, publish, wholeNumber } from "./figures.js";
 import { NODE_FLAGS } from "./subject.js";
 import { SyntheticCluster } from "./synthetic-cluster.js";
-import { cpuOf, memoryMbOf, metricOf } from "./usage.js";
+import { cpuOf, cpuSecondsIn, memoryMbOf, metricOf } from "./usage.js";
 
 const IDLE_SECONDS = 90;
 const DRIFT_CHECKS = "ipvs_proxy_drift_check_duration_seconds";
@@ -17,6 +19,12 @@ const lab = await enterLab({ controlPlane: false, memory: "4G", limitSeconds: 36
 const { node } = lab;
 const cluster = new SyntheticCluster({ services, endpoints: 5 });
 const flags = [`--master=${await cluster.listen(API_SERVER)}`, "--conntrack-max-per-core=0", ...NODE_FLAGS];
+
+/** User-Mode Linux books its own work to the programs it runs. But it is a process here, apart from theirs. */
+function kernelCpuSeconds(): number {
+  const pid = execFileSync("pgrep", ["--parent", String(process.pid), "linux.uml"], { encoding: "utf8" }).trim();
+  return cpuSecondsIn(readFileSync(`/proc/${pid}/stat`, "utf8"));
+}
 
 async function start() {
   const startedAt = now();
@@ -37,9 +45,10 @@ await first.proxy.stop();
 const { proxy, figures: restart } = await start();
 progress("restart", restart);
 
-const before = await cpuOf(node, proxy.pid);
+const usage = async () => ({ total: await cpuOf(node, proxy.pid), kernel: kernelCpuSeconds() });
+const before = await usage();
 await sleep(IDLE_SECONDS * 1000);
-const after = await cpuOf(node, proxy.pid);
+const after = await usage();
 const checks = await metricOf(node, `${DRIFT_CHECKS}_count`);
 const idle = {
   percentOfCore: (100 * (after.total - before.total)) / IDLE_SECONDS,

@@ -18,12 +18,8 @@ import { populate, SAMPLES } from "./populate.js";
 const ROUNDS = 7;
 const PROTOBUF = "application/vnd.kubernetes.protobuf";
 const LIST = { resourceVersion: "0" };
-const STREAM = {
-  watch: "1",
-  sendInitialEvents: "true",
-  resourceVersionMatch: "NotOlderThan",
-  allowWatchBookmarks: "1",
-};
+/** The lab's etcd is too old for `sendInitialEvents`. This sends the same events, with no bookmark to end them. */
+const STREAM = { ...LIST, watch: "1" };
 
 const { values } = parseArgs({ options: { services: { type: "string", default: "2000" } } });
 const count = wholeNumber("services", values.services, SAMPLES);
@@ -44,10 +40,12 @@ const readList: Read = async (body, resource) => {
 };
 
 const readStream: Read = async (input, resource) => {
+  let remaining = [...resource.stored()].length;
   for await (const line of createInterface({ input })) {
     const { type, object } = JSON.parse(line);
-    if (type === "BOOKMARK") return;
+    if (type === "ERROR") throw new Error(object.message);
     resource.decode(object);
+    if (--remaining === 0) return;
   }
 };
 

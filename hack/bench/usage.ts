@@ -5,19 +5,22 @@ import { megabytesIn, metricIn } from "./figures.js";
 
 const TICKS_PER_SECOND = 100;
 
-/** In seconds, and including the programs that it ran. */
-export async function cpuOf(node: LabNode, pid: number): Promise<{ user: number; kernel: number; total: number }> {
-  const fields = (await node.readFile(`/proc/${pid}/stat`)).replace(/^.*\) /, "").split(" ");
-  const seconds = (at: number): number => (Number(fields[at]) + Number(fields[at + 2])) / TICKS_PER_SECOND;
-  return { user: seconds(11), kernel: seconds(12), total: seconds(11) + seconds(12) };
+/** User and system time in /proc/PID/stat, including that of the programs it ran. */
+export function cpuSecondsIn(stat: string): number {
+  const fields = stat.replace(/^.*\) /, "").split(" ");
+  return fields.slice(11, 15).reduce((sum, ticks) => sum + Number(ticks), 0) / TICKS_PER_SECOND;
+}
+
+export async function cpuOf(node: LabNode, pid: number): Promise<number> {
+  return cpuSecondsIn(await node.readFile(`/proc/${pid}/stat`));
 }
 
 /** Returns its CPU time once that has all but stopped growing. */
 export async function cpuOnceIdle(node: LabNode, pid: number): Promise<number> {
-  let total = (await cpuOf(node, pid)).total;
+  let total = await cpuOf(node, pid);
   for (let before = -1; total - before > 0.1;) {
     await sleep(2000);
-    [before, total] = [total, (await cpuOf(node, pid)).total];
+    [before, total] = [total, await cpuOf(node, pid)];
   }
   return total;
 }
