@@ -8,7 +8,7 @@ export interface Target {
   readonly address: string;
   readonly port: number;
   readonly protocol?: Protocol;
-  /** The address to send from. Unless given, the node's kernel chooses, and others use their first. */
+  /** The address to send from. Unless given, a place uses its first; but for TCP and UDP, the node's kernel chooses. */
   readonly sender?: string;
   readonly senderPort?: number;
   readonly timeoutMs?: number;
@@ -31,7 +31,8 @@ const DEFAULT_TIMEOUT_MS = 5000;
 
 function bindingFor({ from, address, protocol = "TCP", sender, senderPort = 0 }: Target): Binding {
   const wildcard = isIPv6(address) ? "::" : "0.0.0.0";
-  const usual = from === "node" ? wildcard : addressesAt(from, networkOf(address))[0];
+  // An unbound SCTP socket offers every local address, and a handshake that lists a hundred does not get through.
+  const usual = from === "node" && protocol !== "SCTP" ? wildcard : addressesAt(from, networkOf(address))[0];
   return { place: from, protocol, address: sender ?? usual, port: senderPort };
 }
 
