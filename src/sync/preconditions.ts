@@ -1,14 +1,14 @@
 // Whether an operation may go ahead, given what earlier steps achieved. What depends on a failed step is skipped.
 import type { Claims } from "../desired/claims.js";
 import { isServing } from "../desired/endpoints.js";
-import { KNOWN_SETS, OWN_PREFIX, portMember, SETS, type KnownSet } from "../desired/sets.js";
+import { KNOWN_SETS, portMember, SETS, type KnownSet } from "../desired/sets.js";
 import type { DesiredState } from "../desired/state.js";
 import type { Address, Family } from "../model/address.js";
 import type { Member } from "../model/ipset.js";
 import type { Guards } from "../plan/guards.js";
 import type { ObservedState } from "../plan/observed.js";
 import type { IpvsOperation, Operation } from "../plan/operation.js";
-import { tablesInUse } from "../plan/rules.js";
+import { planRules, tablesInUse } from "../plan/rules.js";
 import { isUsable } from "../plan/sets.js";
 import type { Backlog } from "./backlog.js";
 import type { RuleLane } from "./rule-lane.js";
@@ -59,17 +59,10 @@ export class Preconditions {
       case "destroy-set": {
         const set = KNOWN_SETS.get(operation.set);
         if (operation.step !== "dismantle" || !set) return true;
-        return !backlog.hasPendingRemovals && this.noRuleMentions(set.family, ` ${set.name} `);
+        return this.isPruned(set.family);
       }
-      case "delete-mark-rule": {
-        const { family } = operation.rule;
-        if (backlog.hasPendingRemovals) return false;
-        if (desired.hasNeed(family, "capture")) return this.now.guards.hasAllRules(family);
-        return (
-          this.noRuleMentions(family, `-j ${OWN_PREFIX}`, "raw") &&
-          this.noRuleMentions(family, `-j ${OWN_PREFIX}`, "mangle")
-        );
-      }
+      case "delete-mark-rule":
+        return this.isPruned(operation.rule.family);
       default:
         return true;
     }
@@ -125,14 +118,12 @@ export class Preconditions {
     return this.unsettledSubjects.has(subject);
   }
 
-  private noRuleMentions(family: Family, text: string, only?: string): boolean {
-    const { desired, observed, lanes } = this.now;
-    const names = tablesInUse(desired, observed, family);
-    if (lanes.get(family)?.knows(names) !== true) return false;
-    const tables = names.filter((name) => (only ?? name) === name).map((name) => observed.table(family, name));
-    return tables.every((table) =>
-      [...(table?.values() ?? [])].every((rules) => !rules.some((rule) => rule.includes(text))),
-    );
+  /** Sets and mark rules go last: rules use them, and they are the sign that raw and mangle may hold chains of ours. */
+  private isPruned(family: Family): boolean {
+    const { desired, observed, backlog, lanes } = this.now;
+    if (backlog.hasPendingRemovals || lanes.get(family)?.knows(tablesInUse(desired, observed, family)) !== true)
+      return false;
+    return planRules(desired, observed, family).every(({ step }) => step === "detours");
   }
 }
 
