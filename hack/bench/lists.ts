@@ -41,7 +41,8 @@ const readList: Read = async (body, resource) => {
 
 const readStream: Read = async (input, resource) => {
   let remaining = [...resource.stored()].length;
-  for await (const line of createInterface({ input })) {
+  // Hanging up on a watch is an error to its reader.
+  for await (const line of createInterface({ input }).on("error", () => undefined)) {
     const { type, object } = JSON.parse(line);
     if (type === "ERROR") throw new Error(object.message);
     resource.decode(object);
