@@ -11,7 +11,7 @@ import { Guards } from "../plan/guards.js";
 import { ObservedState } from "../plan/observed.js";
 import { inOrder, type Operation, type RuleOperation } from "../plan/operation.js";
 import { markEverything, planScope } from "../plan/planner.js";
-import { tablesInUse } from "../plan/rules.js";
+import { ALL_TABLES, tablesInUse, USUAL_TABLES } from "../plan/rules.js";
 import { departingReals } from "../plan/servers.js";
 import type { Clock } from "../support/clock.js";
 import { Backlog } from "./backlog.js";
@@ -81,10 +81,10 @@ export class Reconciler implements Circumstances {
     if (this.toInspect.size > 0) this.scheduler.wake();
   }
 
+  /** Under strict semantics the first external address will need every table, and should not wait to have them read. */
   async readRules(): Promise<void> {
-    await Promise.all(
-      [...this.lanes.values()].map((lane) => lane.read(tablesInUse(this.desired, this.observed, lane.family))),
-    );
+    const tables = this.desired.node.settings.semantics === "strict" ? ALL_TABLES : USUAL_TABLES;
+    await Promise.all([...this.lanes.values()].map((lane) => lane.read(tables)));
   }
 
   /** Returns what the kernel acknowledged, including rules that landed since the last pass. */

@@ -67,6 +67,8 @@ class Simulation {
     await this.node.restart();
     for (const step of this.history.steps) {
       await this.take(step);
+      // A new syncer remembers nothing until its first read has succeeded.
+      if (this.node.syncer.status().lastSyncedAt === undefined) this.noteUnprovable();
       await this.wait(0);
     }
     await this.converge();
@@ -179,10 +181,13 @@ class Simulation {
   private async restart(semantics = this.node.settings.semantics): Promise<void> {
     this.crashed = false;
     this.changedAt.clear();
-    for (const virtual of this.node.kernel.ipvs.virtuals())
-      if (this.isUnprovable(virtual)) this.unprovable.push(virtual);
+    this.noteUnprovable();
     this.invariants.restarted();
     await this.node.restart({ semantics });
+  }
+
+  private noteUnprovable(): void {
+    this.unprovable.push(...this.node.kernel.ipvs.virtuals().filter((virtual) => this.isUnprovable(virtual)));
   }
 
   /** Whether only the syncer's memory shows that this server is ours: its member was flushed, or its address has gone. */
