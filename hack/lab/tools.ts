@@ -19,7 +19,6 @@ const SOURCES = {
   kubectl: { conda: `kubernetes-client=${KUBERNETES}` },
   etcd: { conda: "etcd" },
   helm: { conda: "kubernetes-helm" },
-  promtool: { conda: "prometheus" },
   actionlint: { conda: "actionlint" },
   "linux.uml": { debian: "user-mode-linux" },
   "qemu-system-x86_64": { debian: "qemu-system-x86" },

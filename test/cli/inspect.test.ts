@@ -229,3 +229,13 @@ for (const name of ["diff", "explain", "status", "snapshot", "doctor"]) {
     t.match((await cli([name, "--help"])).stdout, `Example:\n  ipvs-proxy ${name} `);
   });
 }
+
+t.test("what was stored with version 1 of each format still means the same", async (t) => {
+  // These files are never made again. A new version gets a folder of its own.
+  const released = join(GOLDEN, "../released/1");
+  const state = join(released, "snapshot");
+  const replay = ["--state", state, "-f", join(state, "cluster.yaml"), "--config", join(state, "config.conf")];
+  t.has(await cli(["diff", ...replay, "--semantics", "strict"]), { status: 0, stdout: "No changes.\n" });
+  t.match((await cli(["status", ...replay])).stdout, /10\.244\.1\.5:8080\s.*\s3\s+2\b/);
+  t.has(await json(["diff", ...replay]), JSON.parse(readFileSync(join(released, "plan.json"), "utf8")));
+});

@@ -19,7 +19,11 @@ if (!existsSync(PROMTOOL)) {
 }
 const lab = await enterLab({ tools: ["helm", "actionlint", "systemd-analyze", "kubectl"] });
 
-function run(name: Tool, args: string[], input = ""): { status: number | null; stdout: string; stderr: string } {
+function run(
+  name: Tool | "promtool",
+  args: string[],
+  input = "",
+): { status: number | null; stdout: string; stderr: string } {
   const program = name === "promtool" ? PROMTOOL : tool(name);
   const { status, stdout, stderr, error } = spawnSync(program, args, { cwd: ROOT, input, encoding: "utf8" });
   if (error) throw error;
