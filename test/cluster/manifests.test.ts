@@ -139,6 +139,8 @@ t.test("what the API server would refuse is refused", async (t) => {
     [{ kind: "Endpoints", metadata: { name: "Web" } }, /Endpoints default\/Web: metadata.name/],
     [rawSlice("web", [], onNode("Node-A")), /EndpointSlice default\/web-1: nodeName: expected .*found "Node-A"/],
     [rawService("web", { ports: [{ port: 80 }, { port: 80 }] }), /spec.ports\[1\].port: expected each TCP port once/],
+    [rawService("web", { ports: [{ port: 80 }, { port: 443 }] }), /spec.ports\[1\].name: expected a name of its own/],
+    [rawSlice("web", ["127.0.0.1"]), /EndpointSlice default\/web-1: addresses: expected .*found "127.0.0.1"/],
     [rawService("web", { ports: [{ port: 80, nodePort: 30_080 }] }), /spec.type: expected NodePort or LoadBalancer/],
     [rawService("web", { clusterIPs: ["10.96.0.20", "10.96.0.21"] }), /spec.clusterIPs\[1\]: expected .*each family/],
     [rawService("web", { externalIPs: ["192.0.2.1", "0.0.0.0"] }), /spec.externalIPs\[1\]: expected/],
@@ -148,7 +150,9 @@ t.test("what the API server would refuse is refused", async (t) => {
   ];
   for (const [object, message] of invalid) await t.rejects(read(json(object)), { name: "InputError", message });
 
-  const dns = rawService("1dns", { ports: ["TCP", "UDP"].map((protocol) => ({ port: 53, protocol })) });
+  const dns = rawService("1dns", {
+    ports: ["TCP", "UDP"].map((protocol) => ({ name: protocol.toLowerCase(), port: 53, protocol })),
+  });
   const foreign = { apiVersion: "example.test/v1", kind: "Endpoint", metadata: { name: "X" } };
   const { store } = await read(json(dns, foreign, rawSlice("1dns", [], onNode("ip-10-0-0-1.example.test"))));
   t.strictSame(addresses(store, "default/1dns"), ["10.0.0.1"]);
@@ -206,6 +210,23 @@ t.test("an overlay inherits what the control plane allocated", async (t) => {
   const { after } = await apply({});
   t.strictSame([after?.clusterIps.length, after?.ingress, after?.ports[0]?.nodePort], [2, [], 0], "as a ClusterIP");
   t.match((await apply({ clusterIP: "10.96.0.99" })).notes, [/changes its cluster IP/]);
+  t.strictSame((await apply({ ipFamilyPolicy: "SingleStack" })).after?.clusterIps, ["10.96.0.20"]);
+});
+
+t.test("an overlay says what it cannot foresee of the control plane", async (t) => {
+  const apply = async (...objects: object[]) => {
+    const live = [rawService("web", { ports: [{ port: 80 }] }), rawSlice("web", [], { ports: [{ port: 8080 }] })];
+    return read(json(...objects), (await read(json(...live))).store, overlayManifests);
+  };
+  const ports = [{ name: "http", port: 80 }];
+  const selected = await apply(rawService("web", { selector: { app: "web" }, ports }));
+  t.match(selected.store.slices("default/web")[0]?.ports, [{ name: "http", port: 8080 }], "slices follow a rename");
+  t.match(selected.notes, [/endpoints of default\/web stay as they are/]);
+
+  const manual = await apply(rawService("web", { ports }));
+  t.strictSame([manual.store.slices("default/web")[0]?.ports[0]?.name, manual.notes], ["", []], "but not unselected");
+  t.match((await apply(rawSlice("wbe", []))).notes, [/endpoints, but no Service, for default\/wbe/]);
+  t.match((await apply(rawService("web", { ipFamilyPolicy: "RequireDualStack" }))).notes, [/no second cluster IP/]);
 });
 
 t.test("a snapshot reads back equal, and holds nothing foreign", async (t) => {

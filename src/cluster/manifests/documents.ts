@@ -6,7 +6,7 @@ import { endOfValue } from "../list-splitter.js";
 
 export const MAX_NESTING = 100;
 /** How many values YAML aliases may add to a file. */
-export const MAX_ALIASED_VALUES = 1_000_000;
+const MAX_ALIASED_VALUES = 1_000_000;
 
 /** Broken JSON up to this length is tried as YAML, which is slower but takes comments and points at the fault. */
 const YAML_RETRY_LENGTH = 4 * 1024 * 1024;

@@ -34,8 +34,15 @@ export interface Refusal {
   readonly problem: string;
 }
 
+/** What a Service asks of the control plane. A proxy sees only the outcome, which an overlay must foresee. */
+export interface Requests {
+  readonly hasSelector: boolean;
+  readonly ipFamilyPolicy: unknown;
+}
+
 export class Manifest {
   readonly services: Service[] = [];
+  readonly requests = new Map<Service, Requests>();
   readonly slices: EndpointSlice[] = [];
   /** Made from `v1` Endpoints. */
   readonly mirroredSlices: EndpointSlice[] = [];
@@ -165,7 +172,7 @@ export class Manifest {
     checkNames(kind, id);
     for (const slip of misspeltFields(kind, object)) this.note(`${titleOf(kind, id)}: ${slip}`);
 
-    if (kind === "Service") this.services.push(checkService(decodeService(object)));
+    if (kind === "Service") this.addService(object);
     else if (kind === "Node") this.nodes.push(decodeNode(object));
     else if (kind === "Endpoints")
       for (const slice of decodeEndpoints(object).map(checkSlice)) this.mirroredSlices.push(slice);
@@ -176,6 +183,13 @@ export class Manifest {
         this.note(`${titleOf(kind, id)} is ignored: it has no ${Label.serviceName} label`);
       }
     }
+  }
+
+  private addService(object: Raw): void {
+    const service = checkService(decodeService(object));
+    const { selector, ipFamilyPolicy } = record(object.spec, "spec");
+    this.services.push(service);
+    this.requests.set(service, { hasSelector: isRecord(selector) && Object.keys(selector).length > 0, ipFamilyPolicy });
   }
 
   private note(message: string): void {

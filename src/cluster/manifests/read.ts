@@ -135,9 +135,13 @@ export function assumptions(manifests: readonly Manifest[], objects: ObjectSet, 
     const assumed = "assuming no zone, no pod CIDR, and the host's first address of each family as the node IP";
     notes.push(`the manifests hold no Node named ${nodeName}: ${assumed}${others}`);
   }
-  const absent = new Set(Array.from(slices.values(), ownerOf).filter((key) => !services.has(key)));
-  if (absent.size > 0) notes.push(`the manifests hold endpoints, but no Service, for ${some([...absent].sort())}`);
-  return [...notes, ...unallocatedNodePorts([...services.values()])].map(inert);
+  const strays = strayEndpoints(slices.values(), (key) => services.has(key));
+  return [...notes, ...strays, ...unallocatedNodePorts([...services.values()])].map(inert);
+}
+
+export function strayEndpoints(slices: Iterable<EndpointSlice>, exists: (service: string) => boolean): string[] {
+  const absent = new Set(Array.from(slices, ownerOf).filter((key) => !exists(key)));
+  return absent.size === 0 ? [] : [`there are endpoints, but no Service, for ${some([...absent].sort())}`];
 }
 
 /** A Service with no cluster IP either is left out: it gets a warning of its own. */

@@ -1,5 +1,5 @@
 // What the API server would have caught. A manifest has not been through it.
-import { familyOf, isLoopback, isUnspecified } from "../../model/address.js";
+import { familyOf, isLoopback, isUnspecified, type Address } from "../../model/address.js";
 import type { EndpointSlice, Service } from "../../model/objects.js";
 import { isRecord, type Raw } from "../../support/data.js";
 import { closest } from "../../support/suggest.js";
@@ -18,6 +18,12 @@ function checkName(name: string, field: string, { pattern, expected }: typeof LA
   if (!pattern.test(name)) throw new FieldError(field, expected, name);
 }
 
+function checkReachable(address: Address, field: string): void {
+  if (isUnspecified(address) || isLoopback(address)) {
+    throw new FieldError(field, "an address that another host could reach", address);
+  }
+}
+
 /** Objects refer to each other by name, so `SHOP` for `shop` would part a Service from its endpoints. */
 export function checkNames(kind: string, { namespace, name }: ObjectName): void {
   checkName(namespace, "metadata.namespace", LABEL);
@@ -25,16 +31,23 @@ export function checkNames(kind: string, { namespace, name }: ObjectName): void 
 }
 
 export function checkSlice(slice: EndpointSlice): EndpointSlice {
-  for (const { nodeName } of slice.endpoints) if (nodeName !== undefined) checkName(nodeName, "nodeName", SUBDOMAIN);
+  for (const { address, nodeName } of slice.endpoints) {
+    checkReachable(address, "addresses");
+    if (nodeName !== undefined) checkName(nodeName, "nodeName", SUBDOMAIN);
+  }
   return slice;
 }
 
 export function checkService(service: Service): Service {
   const { type, ports, clusterIps, externalIps } = service;
   const seen = new Set<string>();
-  ports.forEach(({ protocol, port, nodePort }, index) => {
+  ports.forEach(({ name, protocol, port, nodePort }, index) => {
     if (seen.size === seen.add(`${protocol} ${port}`).size) {
       throw new FieldError(`spec.ports[${index}].port`, `each ${protocol} port once`, port);
+    }
+    // Endpoints are found by name and protocol, so two such ports would get each other's.
+    if (seen.size === seen.add(`${protocol} named ${name}`).size) {
+      throw new FieldError(`spec.ports[${index}].name`, "a name of its own", name);
     }
     if (nodePort !== 0 && type === "ClusterIP") {
       throw new FieldError("spec.type", `NodePort or LoadBalancer, as spec.ports[${index}] has a nodePort`, type);
@@ -45,11 +58,7 @@ export function checkService(service: Service): Service {
       throw new FieldError(`spec.clusterIPs[${index}]`, "one address of each family", address);
     }
   });
-  externalIps.forEach((address, index) => {
-    if (isUnspecified(address) || isLoopback(address)) {
-      throw new FieldError(`spec.externalIPs[${index}]`, "an address that another host could reach", address);
-    }
-  });
+  externalIps.forEach((address, index) => checkReachable(address, `spec.externalIPs[${index}]`));
   return service;
 }
 
