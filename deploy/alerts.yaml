@@ -9,6 +9,15 @@ groups:
         annotations:
           summary: ipvs-proxy on {{ $labels.instance }} does not answer.
           description: The kernel keeps forwarding, but no longer follows endpoint changes.
+      - alert: IpvsProxyDisplaced
+        expr: >-
+          (up == 1 and on (job, instance) max_over_time(ipvs_proxy_build_info[6h]))
+          unless on (job, instance) ipvs_proxy_build_info
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: Another proxy answers in place of ipvs-proxy on {{ $labels.instance }}.
+          description: Unless this is a rollback, an installer has brought kube-proxy back. ipvs-proxy waits for it to go.
       - alert: IpvsProxyNotReady
         expr: ipvs_proxy_ready == 0
         for: 10m

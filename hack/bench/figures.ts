@@ -19,7 +19,7 @@ export function metricIn(text: string, name: string): number {
 
 export const range = (count: number): number[] => Array.from({ length: count }, (_, index) => index);
 
-export function percentile(values: readonly number[], percent: number): number {
+function percentile(values: readonly number[], percent: number): number {
   return values.toSorted((a, b) => a - b)[Math.ceil((values.length * percent) / 100) - 1] ?? NaN;
 }
 

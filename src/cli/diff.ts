@@ -33,6 +33,9 @@ export const command: Command = {
       const { skipped } = findService(only, desired);
       if (skipped !== undefined) output.note(`${only} is skipped: ${skipped}`);
       if (all.some(isShared)) output.note("the rules or sets of all Services differ too; leave out --service to see");
+      if (all.some((each) => each.service === undefined && !isShared(each) && !operations.includes(each))) {
+        output.note("entries of no known Service differ too; leave out --service to see");
+      }
     }
 
     const warnings = sortedBy(

@@ -1,4 +1,5 @@
 import { address } from "../config/types.js";
+import { familyOf } from "../model/address.js";
 import { changesOf } from "../plan/changes.js";
 import { formatChange } from "../plan/text.js";
 import { option, type Command } from "./command.js";
@@ -25,8 +26,13 @@ export const command: Command = {
     const target = parseTarget(invocation.operands[0] ?? "");
     const source = option(invocation, "from", address);
     const seen = await inspect(invocation, output, typeof target === "string" ? target : undefined);
+    const subjects = findSubjects(target, seen);
+    const families = subjects.flatMap(({ frontEnds }) => frontEnds.map(({ family }) => family));
+    if (source !== undefined && !families.includes(familyOf(source))) {
+      output.note(`${source} cannot connect: there is no ${familyOf(source)} front end`);
+    }
     const explanation = {
-      services: findSubjects(target, seen).map((subject) => explainService(subject, seen, source)),
+      services: subjects.map((subject) => explainService(subject, seen, source)),
       sharedDifferences: seen.operations.filter(isShared).flatMap(changesOf).map(formatChange),
     };
     output.print({ json: () => explanation, text: () => formatExplanation(explanation) });

@@ -61,7 +61,7 @@ export class Reporter implements SyncObserver {
     metrics.passEnded(report);
     this.healthChecks.listenOn(this.healthCheckAddresses());
     const { applied, programmed, startedAt, endedAt } = report;
-    const facts = { services: programmed.length, writes: applied.length, ms: Math.round(endedAt - startedAt) };
+    const facts = { servicesCompleted: programmed.length, writes: applied.length, ms: Math.round(endedAt - startedAt) };
     if (applied.length > 0) onApplied?.(applied);
     if (!this.ready && vitals.syncer?.status().ready) {
       this.ready = true;

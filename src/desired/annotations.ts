@@ -1,6 +1,6 @@
 // Schedulers and weights from annotations. Only values from fixed lists, and numbers, leave this file.
 import { SCHEDULERS, VirtualFlag } from "../model/ipvs.js";
-import { Annotation, type EndpointSlice, type Service } from "../model/objects.js";
+import { Annotation, ANNOTATION_PREFIX, type Annotations, type EndpointSlice, type Service } from "../model/objects.js";
 import type { NodeFacts } from "./node.js";
 import type { ServiceWarning } from "./warnings.js";
 
@@ -12,6 +12,7 @@ export interface Scheduling {
 export const DEFAULT_WEIGHT = 1;
 const HEAVIEST = 65535;
 const LONGEST_QUOTE = 40;
+const MOST_SLIPS_REPORTED = 3;
 
 const FLAG_NAMES = new Map([
   ["fallback", VirtualFlag.fallback],
@@ -24,6 +25,7 @@ const KUBE_ROUTER_FLAG_NAMES = new Map([
 
 export function schedulingOf(service: Service, node: NodeFacts, warnings: ServiceWarning[]): Scheduling {
   const { annotations } = service;
+  warnings.push(...ignored(annotations, "a Service", [Annotation.scheduler, Annotation.schedulerFlags]));
   const schedulerKey = Annotation.scheduler in annotations ? Annotation.scheduler : Annotation.kubeRouterScheduler;
   const flagsKey = Annotation.schedulerFlags in annotations ? Annotation.schedulerFlags : Annotation.kubeRouterFlags;
   const chosen = readScheduler(schedulerKey, annotations[schedulerKey], node, warnings);
@@ -45,9 +47,22 @@ export function weightOf(slice: EndpointSlice): number | undefined {
   return /^\s*\d{1,5}\s*$/.test(text) && Number(text) <= HEAVIEST ? Number(text) : undefined;
 }
 
-export function weightWarning(slice: EndpointSlice): ServiceWarning {
-  const where = `${Annotation.weight} on EndpointSlice ${slice.name}`;
-  return invalid(where, slice.annotations[Annotation.weight] ?? "", "is not a weight", `0 to ${HEAVIEST}`);
+export function sliceWarnings(slice: EndpointSlice): ServiceWarning[] {
+  const object = `EndpointSlice ${slice.name}`;
+  const warnings = ignored(slice.annotations, object, [Annotation.weight]);
+  if (weightOf(slice) !== undefined) return warnings;
+  const text = slice.annotations[Annotation.weight] ?? "";
+  return [...warnings, invalid(`${Annotation.weight} on ${object}`, text, "is not a weight", `0 to ${HEAVIEST}`)];
+}
+
+function ignored(annotations: Annotations, object: string, accepted: readonly string[]): ServiceWarning[] {
+  return Object.keys(annotations)
+    .filter((key) => key.startsWith(ANNOTATION_PREFIX) && !accepted.includes(key))
+    .slice(0, MOST_SLIPS_REPORTED)
+    .map((key) => ({
+      reason: "InvalidAnnotation",
+      message: `the annotation ${quote(key)} is ignored on ${object}; accepted there: ${accepted.join(", ")}`,
+    }));
 }
 
 function readScheduler(
@@ -82,9 +97,12 @@ function readFlags(key: string, text: string | undefined, warnings: ServiceWarni
 }
 
 function invalid(where: string, text: string, problem: string, accepted: string): ServiceWarning {
-  const quoted = JSON.stringify(text.slice(0, LONGEST_QUOTE).replace(/[^ -~]/g, "?"));
   return {
     reason: "InvalidAnnotation",
-    message: `${where}: ${quoted} ${problem}, so the default is used; accepted values: ${accepted}`,
+    message: `${where}: ${quote(text)} ${problem}, so the default is used; accepted values: ${accepted}`,
   };
+}
+
+function quote(text: string): string {
+  return JSON.stringify(text.slice(0, LONGEST_QUOTE).replace(/[^ -~]/g, "?"));
 }

@@ -2,7 +2,7 @@
 import { cidrContains, familyOf, type Address, type Family } from "../model/address.js";
 import type { VirtualKey } from "../model/ipvs.js";
 import { serviceKey, type EndpointSlice, type Service, type ServicePort } from "../model/objects.js";
-import { schedulingOf, weightOf, weightWarning } from "./annotations.js";
+import { schedulingOf, sliceWarnings } from "./annotations.js";
 import { compact } from "./compact.js";
 import { candidatesFor, select, type Candidate } from "./endpoints.js";
 import { clusterFrontEnd, deliveryOf, externalFrontEnd, type FrontEnd, type PortContext } from "./front-end.js";
@@ -39,7 +39,7 @@ export function desiredService(service: Service, slices: readonly EndpointSlice[
   }
 
   const key = serviceKey(service);
-  const warnings = slices.filter((slice) => weightOf(slice) === undefined).map(weightWarning);
+  const warnings = slices.flatMap(sliceWarnings);
   const scheduling = schedulingOf(service, node, warnings);
   const needsLocal = service.internalPolicy === "Local" || service.externalPolicy === "Local";
   const frontEnds: FrontEnd[] = [];

@@ -97,7 +97,7 @@ export class DesiredState {
       if (winner === undefined || winner === frontEnd) continue;
       const why =
         winner.kind === "cluster-ip" && frontEnd.kind !== "cluster-ip" ? "owns that cluster IP" : "came first";
-      const message = `${key} does not get ${frontEnd.key}: it goes to ${winner.service}, which ${why}`;
+      const message = `it does not get ${frontEnd.key}: it goes to ${winner.service}, which ${why}`;
       warnings.push({ reason: "AddressConflict", message });
     }
     return warnings;

@@ -7,7 +7,8 @@ export type ServiceKey = string;
 
 export type TrafficPolicy = "Cluster" | "Local";
 
-/** The only annotations kept from a Service or an EndpointSlice. */
+export const ANNOTATION_PREFIX = "ipvs-proxy/";
+
 export const Annotation = {
   scheduler: "ipvs-proxy/scheduler",
   schedulerFlags: "ipvs-proxy/scheduler-flags",
@@ -16,7 +17,8 @@ export const Annotation = {
   kubeRouterFlags: "kube-router.io/service.schedflags",
 } as const;
 
-export type Annotations = Readonly<Partial<Record<(typeof Annotation)[keyof typeof Annotation], string>>>;
+/** Those above, and any other with our prefix, which is a slip to warn of. */
+export type Annotations = Readonly<Partial<Record<string, string>>>;
 
 export interface ServicePort {
   readonly name: string;

@@ -1,12 +1,13 @@
 // The kernel does not record whose a leftover was. For the reader's sake, work it out from what it leads to.
 import { nodePortMember, portMember } from "../desired/sets.js";
 import type { DesiredState } from "../desired/state.js";
+import { formatHostPort } from "../model/address.js";
 import type { VirtualId } from "../model/ipvs.js";
-import type { ServiceKey } from "../model/objects.js";
+import type { ClusterView, EndpointSlice, ServiceKey } from "../model/objects.js";
 import type { Operation } from "./operation.js";
 
 /** Gives each removal the Service that it concerns, where exactly one does. */
-export function attribute(operations: Operation[], desired: DesiredState): Operation[] {
+export function attribute(operations: Operation[], desired: DesiredState, cluster?: ClusterView): Operation[] {
   const isOrphan = ({ service, kind }: Operation): boolean => service === undefined && /^(delete|unbind)-/.test(kind);
   if (!operations.some(isOrphan)) return operations;
 
@@ -30,6 +31,12 @@ export function attribute(operations: Operation[], desired: DesiredState): Opera
       }
     }
   }
+  // The daemon's selectors hide these, but `diff` can be told of one.
+  for (const [key, { service, skipped }] of desired.services) {
+    if (skipped === undefined) continue;
+    const endpoints = cluster?.slices(key).flatMap(endpointKeys) ?? [];
+    for (const clue of [...service.clusterIps, ...endpoints]) if (!clues.has(clue)) clues.set(clue, key);
+  }
   for (const address of desired.node.hostAddresses) clues.set(address, null);
 
   // Removals come in an order in which each server is seen before the members and addresses that go with it.
@@ -50,4 +57,8 @@ export function attribute(operations: Operation[], desired: DesiredState): Opera
     }
     return { ...operation, service };
   });
+}
+
+function endpointKeys({ endpoints, ports }: EndpointSlice): string[] {
+  return endpoints.flatMap(({ address }) => ports.map(({ port }) => formatHostPort(address, port)));
 }

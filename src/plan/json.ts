@@ -4,7 +4,7 @@ import { changesOf, flagNames, type Action } from "./changes.js";
 import type { Operation } from "./operation.js";
 import { countChanges, formatChange } from "./text.js";
 
-export const PLAN_SCHEMA_VERSION = 1;
+const PLAN_SCHEMA_VERSION = 1;
 
 export interface ChangeJson {
   readonly service: string | null;

@@ -5,7 +5,7 @@ import { KNOWN_SETS } from "../desired/sets.js";
 import type { DesiredState } from "../desired/state.js";
 import type { Address } from "../model/address.js";
 import { CAPTURE_TABLE, SERVICE_DEVICE } from "../model/network.js";
-import type { ServiceKey } from "../model/objects.js";
+import type { ClusterView, ServiceKey } from "../model/objects.js";
 import { attribute } from "./attribution.js";
 import { sameMarkRule, type ObservedState } from "./observed.js";
 import { inOrder, type Operation } from "./operation.js";
@@ -17,10 +17,10 @@ import { planSets } from "./sets.js";
 const NEVER: Overdue = () => false;
 
 /** All that must be written, in order, for a node that holds `observed` to hold `desired`. */
-export function plan(desired: DesiredState, observed: ObservedState): Operation[] {
+export function plan(desired: DesiredState, observed: ObservedState, cluster?: ClusterView): Operation[] {
   const scope = new Scope();
   markEverything(desired, observed, scope);
-  return attribute(inOrder(planScope(desired, observed, scope)), desired);
+  return attribute(inOrder(planScope(desired, observed, scope)), desired, cluster);
 }
 
 /** The operations for what is in scope, in order within each step. The cost follows the scope, not the cluster. */

@@ -23,7 +23,7 @@ export async function preview(reader: KernelReader, cluster: ClusterView, settin
   await Promise.all(
     reader.families.map((family) => readTables(reader, observed, family, tablesInUse(desired, observed, family))),
   );
-  return { desired, observed, operations: plan(desired, observed) };
+  return { desired, observed, operations: plan(desired, observed, cluster) };
 }
 
 /** Reads all that a plan could depend on, whatever is desired. */

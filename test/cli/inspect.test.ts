@@ -85,6 +85,21 @@ t.test("diff --with shows what applying a manifest would do", async (t) => {
   t.match(stderr, /shop\/new: .*no cluster IP/);
 });
 
+t.test("a Service that comes to be skipped still owns the removal of its entries", async (t) => {
+  const labels = { "service.kubernetes.io/service-proxy-name": "mesh" };
+  const skipped = [service("web", {}, { labels }), service("web", { type: "ExternalName", externalName: "a.test" })];
+  for (const each of skipped) {
+    const { status, stdout } = await cli(["diff", "--with", "-", "--service", "shop/web", ...CAPTURE], yaml(each));
+    t.equal(status, 1);
+    t.match(stdout, /^- virtual TCP 10\.96\.0\.20:80 /m);
+  }
+});
+
+t.test("diff --service says when it hides a removal that no Service accounts for", async (t) => {
+  const flags = alteredCapture(t, { "ipset-save.txt": "add KUBE-CLUSTER-IP 10.96.9.9,tcp:80\n" });
+  t.match((await cli(["diff", "--service", "shop/web", ...flags])).stderr, /entries of no known Service/);
+});
+
 t.test("diff --semantics strict names each Service affected, even on a shared address", async (t) => {
   const sharer = service("sharer", { clusterIP: "10.96.0.99", externalIPs: ["198.18.1.25"] });
   const plan = await json<{ schemaVersion: number; strictEffects: { service: string }[] }>(
@@ -151,6 +166,8 @@ t.test("explain follows a source through the rules", async (t) => {
     destinations: [{ endpoint: "10.244.2.32:5432", masqueradedBy: { set: "KUBE-LOAD-BALANCER" } }],
   });
   t.has(await from("203.0.113.200"), { admitted: false, decidedBy: { table: "filter" } });
+  const { stderr } = await cli(["explain", "shop/web", "--from", "fd00::1", ...CAPTURE]);
+  t.match(stderr, /fd00::1 cannot connect: there is no IPv6 front end/);
 });
 
 t.test("explain says why a Service or an address is not served", async (t) => {

@@ -271,6 +271,26 @@ t.test("drift is counted, and leftovers of the iptables mode are named", async (
   t.match(await daemon.metrics(), /drift_repairs_total\{facility="ipvs"\} [1-9]/);
 });
 
+t.test("failed rule writes and cleared flows show in kube-proxy's metrics", async (t) => {
+  const kernel = new FakeKernel();
+  let refusals = 1;
+  kernel.requests.fault = ({ facility, access }) =>
+    facility === "iptables" && access === "write" && refusals-- > 0 ? { fail: "failed" } : undefined;
+  const [source, destination] = [
+    { address: "10.244.1.99", port: 4000 },
+    { address: "10.96.0.53", port: 53 },
+  ];
+  kernel.conntrack.addFlow({ protocol: "UDP", source, destination });
+  const daemon = await start(t, { kernel });
+  await daemon.ready();
+  t.match(await daemon.metrics(), /iptables_restore_failures_total\{ip_family="IPv[46]"\} 1\n/);
+
+  const ports = [{ protocol: "UDP", port: 53 }];
+  daemon.api.put(rawService("dns", { clusterIP: "10.96.0.53", ports }), rawSlice("dns", ["10.244.2.5"], { ports }));
+  await daemon.eventually(async () => /deleted_entries_total\{ip_family="IPv4"\} 1\n/.test(await daemon.metrics()));
+  t.match(await daemon.metrics(), /conntrack_reconciler_sync_duration_seconds_count\{ip_family="IPv4"\} [1-9]/);
+});
+
 t.test("out of the host's sight, damage that keeps coming frees the metrics port for a while", async (t) => {
   const guard = { seesAllProcesses: () => false, waitForTurn: () => Promise.resolve(), waitForRival: whenAborted };
   const daemon = await start(t, { guard, args: ["--ipvs-sync-period=1s"] });

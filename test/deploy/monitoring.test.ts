@@ -9,7 +9,7 @@ import { alertQueries, dashboardQueries } from "./monitoring.js";
 
 /** What Prometheus itself adds. */
 const SCRAPE_NAMES = ["up", "job", "instance"];
-const OPERATORS = ["and", "on", "by", "sum", "max", "avg", "count"];
+const OPERATORS = ["and", "unless", "on", "by", "sum", "max", "avg", "count"];
 
 /** Every metric and label that a query names. */
 function namesIn(query: string): string[] {

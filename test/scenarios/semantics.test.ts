@@ -2,7 +2,7 @@ import t from "tap";
 import { traceSource } from "../../src/desired/trace.js";
 import { VirtualFlag } from "../../src/model/ipvs.js";
 import type { ProxySettings } from "../../src/model/settings.js";
-import { dump } from "../support/fake-traffic.js";
+import { connect, dump } from "../support/fake-traffic.js";
 import {
   LOCAL_1,
   NODE_IP,
@@ -217,9 +217,7 @@ await t.test("two Services that claim one address and port", async (t) => {
     const node = await TestNode.with(first);
     await node.apply(...second);
     t.strictSame(node.weights(BALANCED), { [THERE]: 1 });
-    t.strictSame(node.warnings, [
-      `shop/shop: shop/shop does not get ${BALANCED}: it goes to shop/web, which came first`,
-    ]);
+    t.strictSame(node.warnings, [`shop/shop: it does not get ${BALANCED}: it goes to shop/web, which came first`]);
     await node.delete("shop/web");
     t.strictSame(node.weights(BALANCED), { [`${REMOTE_2}:8080`]: 1 });
   }
@@ -322,4 +320,27 @@ await t.test("a host without IPv6 serves the IPv4 half of a dual-stack Service",
   t.strictSame(node.connect(POD, CLUSTER_IP), [THERE]);
   t.strictSame(node.failures, []);
   t.ok(node.syncer.status().ready);
+});
+
+await t.test("a misspelt or misplaced annotation of ours gets a warning", async (t) => {
+  const node = await TestNode.with([
+    service("web", VIP, { annotations: { "ipvs-proxy/schedular": "lc", "ipvs-proxy/weight": "5" } }),
+    slice("web", [REMOTE_1], { annotations: { "ipvs-proxy/scheduler": "lc" } }),
+  ]);
+  t.strictSame(node.weights(CLUSTER_IP), { [THERE]: 1 });
+  t.match(node.warnings.toSorted(), [
+    /"ipvs-proxy\/schedular" is ignored on a Service; accepted there: ipvs-proxy\/scheduler, ipvs-proxy\/scheduler-flags/,
+    /"ipvs-proxy\/scheduler" is ignored on EndpointSlice web.*; accepted there: ipvs-proxy\/weight/,
+    /"ipvs-proxy\/weight" is ignored on a Service/,
+  ]);
+});
+
+await t.test("a restart with another capture bit moves every rule to it", async (t) => {
+  const objects = [service("web", VIP, localBalancer), slice("web", [LOCAL_1, REMOTE_1])];
+  const node = await TestNode.with(objects, strict);
+  await node.restart({ captureBit: 12 });
+  t.strictSame(connect(node.kernel, OUTSIDE, BALANCED), [HERE]);
+  const held = (await dump(node.kernel)).join("\n");
+  t.match(held, /^mark-rule IPv4 4096$/m);
+  t.notMatch(held, /0x8000|32768/);
 });

@@ -51,7 +51,7 @@ export interface Right {
 }
 
 /** All that the daemon ever asks for. The role `system:node-proxier` grants it. */
-export const RIGHTS: readonly Right[] = [
+const RIGHTS: readonly Right[] = [
   ...["list", "watch"].flatMap((verb) => [
     { verb, group: "", resource: "services", essential: true },
     { verb, group: "discovery.k8s.io", resource: "endpointslices", essential: true },

@@ -1,8 +1,7 @@
 // Readers for the fields of raw objects. As in the API server, `null` means the same as absent.
 import type { Address, Cidr } from "../../model/address.js";
 import { parseAddress, parseCidr } from "../../model/address.js";
-import { serviceKey, type Annotations } from "../../model/objects.js";
-import { Annotation } from "../../model/objects.js";
+import { Annotation, ANNOTATION_PREFIX, serviceKey, type Annotations } from "../../model/objects.js";
 import { isRecord, yamlBoolean, type Raw } from "../../support/data.js";
 import { InputError } from "../../support/errors.js";
 import { inert } from "../../support/text.js";
@@ -15,8 +14,8 @@ export const Label = {
 } as const;
 
 export const NONE: readonly never[] = [];
-const NOTHING = {};
-const KEPT_ANNOTATIONS = Object.values(Annotation);
+const NOTHING: Readonly<Record<string, never>> = {};
+const KEPT_ANNOTATIONS: readonly string[] = Object.values(Annotation);
 
 /** A field's path is completed as the error passes its parents, so reading a good object builds no text. */
 export class FieldError extends InputError {
@@ -125,7 +124,8 @@ export function time(value: unknown): number | undefined {
 export function keptAnnotations(annotations: Raw): Annotations {
   if (annotations === NOTHING) return NOTHING;
   let kept: Record<string, string> | undefined;
-  for (const key of KEPT_ANNOTATIONS) {
+  for (const key of Object.keys(annotations)) {
+    if (!key.startsWith(ANNOTATION_PREFIX) && !KEPT_ANNOTATIONS.includes(key)) continue;
     const value = annotations[key];
     if (!isAbsent(value)) (kept ??= {})[key] = typeof value === "string" ? value : describe(value);
   }

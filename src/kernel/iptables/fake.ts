@@ -1,6 +1,6 @@
 import { FAMILIES, type Family } from "../../model/address.js";
 import type { SetHeader } from "../../model/ipset.js";
-import type { Rule, Table, TableName } from "../../model/iptables.js";
+import { targetOf, type Rule, type Table, type TableName } from "../../model/iptables.js";
 import type { RuleWrite } from "../../model/writes.js";
 import { describeWrite } from "../describe.js";
 import { KernelError, type KernelErrorCode } from "../errors.js";
@@ -138,10 +138,6 @@ function edit(chains: Map<string, readonly Rule[]>, write: RuleWrite): KernelErr
 
 function requestFor(write: RuleWrite): FakeRequest {
   return { facility: "iptables", access: "write", name: write.kind, write };
-}
-
-function targetOf(rule: Rule): string | undefined {
-  return /(?:^| )-[jg] (\S+)/.exec(rule.replace(QUOTED, ""))?.[1];
 }
 
 function setsOf(rule: Rule): string[] {
