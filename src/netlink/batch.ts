@@ -31,9 +31,9 @@ export class Batch<T> {
   private last: number | undefined;
 
   constructor(
-    private readonly connection: Connection,
+    readonly connection: Connection,
     items: readonly T[],
-    private readonly start: number,
+    readonly start: number,
     private readonly requests: Requests<T>,
     private readonly outcomes: Outcomes,
   ) {

@@ -2,7 +2,7 @@ import { sleep, systemClock, type Clock } from "../support/clock.js";
 import { Batch, type Outcomes, type Requests } from "./batch.js";
 import { closedError, Connection } from "./connection.js";
 import { Dump, inconsistentDump, type Listing } from "./dump.js";
-import { asNetlinkError } from "./errors.js";
+import { asNetlinkError, type NetlinkError } from "./errors.js";
 import type { Transport } from "./transport.js";
 
 const MOST_IDLE_SOCKETS = 2;
@@ -10,7 +10,7 @@ const DUMP_ATTEMPTS = 6;
 const DUMP_RETRY_STEP_MS = 10;
 
 /**
- * Talks to one netlink bus. Each call has a socket to itself, so none waits for another, and calls that overlap have
+ * Talks to one netlink bus. Each call has its sockets to itself, so none waits for another, and calls that overlap have
  * no order. A socket on which anything went astray is thrown away, with whatever may yet arrive on it.
  */
 export class NetlinkClient {
@@ -26,21 +26,33 @@ export class NetlinkClient {
   /** Sends one request per item, in order, and returns the errors. One whose fate is unknown counts as failed. */
   async request<T>(items: readonly T[], requests: Requests<T>): Promise<Outcomes> {
     const outcomes: Outcomes = new Map();
-    for (let start = 0, end; start < items.length; start = end) {
-      let connection: Connection | undefined;
-      end = items.length;
+    const fail = (start: number, end: number, error: NetlinkError): void => {
+      for (let index = start; index < end; index++) if (!outcomes.has(index)) outcomes.set(index, error);
+    };
+    const encodeFrom = (start: number): Batch<T> | undefined => {
       try {
-        connection = this.borrow();
-        const batch = new Batch(connection, items, start, requests, outcomes);
-        end = batch.end;
-        await batch.exchange();
-        this.giveBack(connection);
+        return start < items.length ? new Batch(this.borrow(), items, start, requests, outcomes) : undefined;
       } catch (thrown) {
-        this.discard(connection);
+        fail(start, items.length, asNetlinkError(thrown));
+        return undefined;
+      }
+    };
+    for (let batch = encodeFrom(0), next; batch !== undefined; batch = next) {
+      const exchange = batch.exchange();
+      // Encoded while the kernel works on this one, but sent only after it.
+      next = encodeFrom(batch.end);
+      try {
+        await exchange;
+        this.giveBack(batch.connection);
+      } catch (thrown) {
+        this.discard(batch.connection);
         const error = asNetlinkError(thrown);
         // A silent kernel may still be at work: later writes could overtake, and each would wait as long again.
-        if (error.fault === "timeout") end = items.length;
-        for (let index = start; index < end; index++) if (!outcomes.has(index)) outcomes.set(index, error);
+        const givesUp = error.fault === "timeout";
+        fail(batch.start, givesUp ? items.length : batch.end, error);
+        if (!givesUp) continue;
+        this.discard(next?.connection);
+        break;
       }
     }
     return outcomes;

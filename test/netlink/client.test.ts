@@ -45,7 +45,7 @@ void t.test("many writes go in order in a few datagrams, and each refusal names 
   t.strictSame([...outcomes.keys()], [0, 333, 666, 999]);
   t.match(outcomes.get(999), { errno: Errno.EEXIST, message: "EEXIST: it is there" });
   t.ok(kernel.sends.length < 10);
-  t.equal(kernel.sockets.length, 1);
+  t.equal(kernel.sockets.length, 2, "two sockets take turns");
 });
 
 void t.test("only slow or numerous writes leave the event loop's thread", async (t) => {
