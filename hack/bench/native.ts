@@ -113,11 +113,15 @@ const PARTS = {
 
   idle: () =>
     Subject.measure({ ...LARGE, syncPeriod: "30s" }, async (subject) => {
-      await sleep(5000);
-      const [startedAt, cpuBefore] = [now(), await subject.ask("cpuMs")];
-      await afterDriftChecks(subject, 2);
-      await sleep(5000);
-      return { percentOfCore: (100 * ((await subject.ask("cpuMs")) - cpuBefore)) / (now() - startedAt) };
+      // Nothing is asked meanwhile, since answering would be most of the cost.
+      const percentOfCoreOver = async (ms: number): Promise<number> => {
+        const [startedAt, cpuBefore] = [now(), await subject.ask("cpuMs")];
+        await sleep(ms);
+        return (100 * ((await subject.ask("cpuMs")) - cpuBefore)) / (now() - startedAt);
+      };
+      const firstMinutePercent = await percentOfCoreOver(60_000);
+      const percentOfCore = await percentOfCoreOver(120_000);
+      return { firstMinutePercent, percentOfCore, checks: await subject.metric(`${DRIFT_CHECKS}_count`) };
     }),
 
   flows: () =>
