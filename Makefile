@@ -1,4 +1,4 @@
-.PHONY: build run test simulate e2e bench soak image-check lint format clean
+.PHONY: build run test simulate lab e2e bench soak image-check lint format clean
 
 node_modules/.package-lock.json: package-lock.json
 	npm ci --ignore-scripts --no-audit --no-fund
@@ -15,6 +15,9 @@ test: node_modules/.package-lock.json
 
 simulate: build
 	node dist/test/simulation/main.js $(ARGS)
+
+lab: build
+	node dist/hack/lab/install.js
 
 e2e: build
 	node dist/hack/run-tests.js e2e $(ARGS)

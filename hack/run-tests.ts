@@ -35,7 +35,8 @@ function testSources(): string[] {
 }
 
 /** These take longest, so they go first, and no core idles at the end. */
-const isEmulated = (source: string): boolean => source.startsWith("test/e2e/nft");
+const SLOWEST = ["nft-takeover", "nft", "node-faults", "takeover", "start-up", "strict", "simulation/"];
+const slowness = (source: string): number => SLOWEST.toReversed().findLastIndex((part) => source.includes(`/${part}`));
 
 const compiled = (source: string): string => join("dist", source.replace(/\.ts$/, ".js"));
 
@@ -66,7 +67,7 @@ async function main(): Promise<number> {
   const queue = testSources()
     .filter(suite.holds)
     .filter((source) => filters.length === 0 || filters.some((part) => source.includes(part)))
-    .sort((a, b) => Number(isEmulated(b)) - Number(isEmulated(a)));
+    .sort((a, b) => slowness(b) - slowness(a));
 
   if (values.coverage) {
     const tap = [join("node_modules", "tap", "dist", "esm", "run.mjs"), "--allow-incomplete-coverage"];

@@ -37,6 +37,7 @@ const SOURCES = {
 } satisfies Record<string, Source>;
 
 export type Tool = keyof typeof SOURCES;
+export const TOOLS = Object.keys(SOURCES) as Tool[];
 
 /** Returns the program's path. Call it before `enterLab`, since a lab has no way out to install from. */
 export function tool(name: Tool): string {
