@@ -6,7 +6,7 @@ import { Syncer } from "../sync/syncer.js";
 import { unlessAborted, whenAborted } from "./abort.js";
 import { openBackend } from "./backend.js";
 import { Events } from "./events.js";
-import { loadSetTypes, probeScheduler, tuneHost } from "./host.js";
+import { probeScheduler, tuneHost } from "./host.js";
 import { Metrics } from "./metrics/metrics.js";
 import { followObjects, type ObjectFeed, type Surroundings } from "./objects.js";
 import { Ports } from "./ports.js";
@@ -160,7 +160,7 @@ export class Daemon {
     try {
       // The fake host gets its addresses from the Node, so it has nothing to read yet.
       if (config.backend === "kernel") syncer.prepare();
-      void loadSetTypes(kernel.ipset);
+      void kernel.preloadModules?.();
       await unlessAborted(signal, Promise.all([feed.complete, tuneHost(kernel, config, log)]));
       if (!signal.aborted) syncer.start();
       await whenAborted(signal);

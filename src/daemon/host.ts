@@ -2,9 +2,7 @@
 import { readFileSync, writeFileSync } from "node:fs";
 import { cpus } from "node:os";
 import type { Config } from "../config/config.js";
-import { KNOWN_SETS } from "../desired/sets.js";
 import { KernelError } from "../kernel/errors.js";
-import type { Ipset } from "../kernel/ipset/interface.js";
 import type { Ipvs } from "../kernel/ipvs/interface.js";
 import type { Kernel } from "../kernel/kernel.js";
 import type { Sysctl } from "../kernel/sysctl/interface.js";
@@ -86,13 +84,6 @@ async function ensureTimeouts(ipvs: Ipvs, config: Config, log: Log): Promise<voi
   if (given.every((name) => current[name] === wanted[name])) return;
   await ipvs.setTimeouts(wanted);
   log.info(Object.fromEntries(given.map((name) => [name, wanted[name]])), "Set the IPVS timeouts");
-}
-
-/** Asking for a type loads its module, which is better done while the cluster is listed than at the first write. */
-export async function loadSetTypes(ipset: Ipset): Promise<void> {
-  const types = new Set(Array.from(KNOWN_SETS.values(), ({ spec }) => spec.type));
-  // Creating a set asks again, and reports what fails.
-  await Promise.allSettled(Array.from(types, (type) => ipset.supportsType(type)));
 }
 
 /** A documentation address. The odd persistence marks the entry as ours, should a crash leave it behind. */

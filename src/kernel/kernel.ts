@@ -32,4 +32,6 @@ export interface Kernel extends KernelReader {
   readonly routing: Routing;
   readonly sysctl: Sysctl;
   readonly conntrack: Conntrack;
+  /** A fresh node's first writes would wait for a dozen modules, one process each. This loads them in one, and never fails. */
+  preloadModules?(): Promise<void>;
 }

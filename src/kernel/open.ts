@@ -8,6 +8,7 @@ import { openIptables, type CommandIptables } from "./iptables/command.js";
 import { openIpvs, type NetlinkIpvs } from "./ipvs/netlink.js";
 import type { Kernel } from "./kernel.js";
 import { NetlinkLinks } from "./links/netlink.js";
+import { loadModules, usualModules } from "./modules.js";
 import { NetlinkRouting } from "./routing/netlink.js";
 import type { SysctlReader } from "./sysctl/interface.js";
 import { ProcSysctl } from "./sysctl/proc.js";
@@ -37,7 +38,8 @@ export async function openKernel({ iptablesBackend, log }: KernelOptions = {}): 
     const reason = await whyNoIpv6(sysctl, ipvs, iptables);
     if (reason !== undefined) log?.info({ reason }, "serving IPv4 only");
     const families = reason === undefined ? FAMILIES : (["IPv4"] as const);
-    return { families, ipvs, ipset, iptables, links, routing, conntrack, sysctl, close };
+    const preloadModules = (): Promise<void> => loadModules(usualModules(iptables.backend, families));
+    return { families, ipvs, ipset, iptables, links, routing, conntrack, sysctl, preloadModules, close };
   } catch (error) {
     close();
     throw error;

@@ -6,6 +6,7 @@ import type { Message } from "../../netlink/reader.js";
 import { Bus } from "../../netlink/wire.js";
 import { Channel, type Meaning, type NetlinkOptions } from "../channel.js";
 import { KernelError, unless, type Failure } from "../errors.js";
+import { loadModules } from "../modules.js";
 import {
   decodeCounters,
   decodeFamilyId,
@@ -16,8 +17,6 @@ import {
   IpvsEncoder,
 } from "./codec.js";
 import type { Ipvs } from "./interface.js";
-
-const MODPROBE_TIMEOUT_MS = 20_000;
 
 export interface IpvsOptions extends NetlinkOptions {
   /** Called if the kernel does not know IPVS, before asking once more. By default it runs `modprobe ip_vs`. */
@@ -45,10 +44,7 @@ export function openIpvs(options: IpvsOptions = {}): Promise<NetlinkIpvs> {
 }
 
 /** The kernel loads schedulers on demand, but not IPVS itself. Whether this worked is for the kernel to say. */
-async function modprobe(): Promise<void> {
-  const { execFile } = await import("node:child_process");
-  await new Promise((resolve) => execFile("modprobe", ["ip_vs"], { timeout: MODPROBE_TIMEOUT_MS }, resolve));
-}
+const modprobe = (): Promise<void> => loadModules(["ip_vs"]);
 
 export class NetlinkIpvs implements Ipvs {
   /** The first use of any other may load a module. */

@@ -1,0 +1,26 @@
+import { execFile } from "node:child_process";
+import { existsSync } from "node:fs";
+import type { Family } from "../model/address.js";
+import type { Backend } from "./iptables/tools.js";
+
+const TIMEOUT_MS = 20_000;
+const SET_TYPES = ["hash_ip", "hash_ipport", "hash_ipportip", "hash_ipportnet", "bitmap_port"];
+const EXTENSIONS = ["comment", "mark", "set", "addrtype", "conntrack", "MASQUERADE"];
+const REJECT = { IPv4: "ipt_REJECT", IPv6: "ip6t_REJECT" };
+
+/** What the sets and rules of every node use. None does anything until they exist. */
+export function usualModules(backend: Backend, families: readonly Family[]): string[] {
+  return [
+    ...SET_TYPES.map((type) => `ip_set_${type}`),
+    ...(backend === "nft" ? ["nft_compat", "nft_chain_nat"] : []),
+    ...EXTENSIONS.map((extension) => `xt_${extension}`),
+    ...families.map((family) => REJECT[family]),
+  ];
+}
+
+/** Never fails: a module may be built in, and there may be no modprobe, or no right to use it. */
+export async function loadModules(names: readonly string[]): Promise<void> {
+  const absent = names.filter((name) => !existsSync(`/sys/module/${name}`));
+  if (absent.length === 0) return;
+  await new Promise((resolve) => execFile("modprobe", ["-qa", ...absent], { timeout: TIMEOUT_MS }, resolve));
+}
