@@ -14,6 +14,11 @@ const LAYERS = {
   sync: ["model", "support", "desired", "plan", "kernel"],
   daemon: ["model", "support", "desired", "plan", "kernel", "sync", "cluster", "config"],
 };
+const LOADED_ON_USE = ["js-yaml", "koffi"].map((name) => ({
+  name,
+  allowTypeImports: true,
+  message: "Load it where it is used: the bundle would load a static import at every start.",
+}));
 const PURE = ["model", "desired", "plan"];
 
 function layerRules(layer, allowed) {
@@ -40,6 +45,7 @@ export default tseslint.config(
       "@typescript-eslint/explicit-function-return-type": ["error", { allowExpressions: true }],
       "@typescript-eslint/switch-exhaustiveness-check": ["error", { considerDefaultExhaustiveForUnions: true }],
       "@typescript-eslint/restrict-template-expressions": ["error", { allowNumber: true }],
+      "@typescript-eslint/no-restricted-imports": ["error", { paths: LOADED_ON_USE }],
       "@typescript-eslint/no-confusing-void-expression": ["error", { ignoreArrowShorthand: true }],
     },
   },

@@ -1,6 +1,5 @@
 import { mkdir, readdir, rm, writeFile } from "node:fs/promises";
 import { join } from "node:path";
-import { dump } from "js-yaml";
 import { formatManifests } from "../cluster/manifests/write.js";
 import type { Config } from "../config/config.js";
 import { toDocument } from "../config/file.js";
@@ -35,7 +34,7 @@ export const command: Command = {
     const files: Files = {
       ...formatSavedNode(state),
       "cluster.yaml": await formatManifests(objects.cluster),
-      "config.conf": formatConfig(config, objects.settings),
+      "config.conf": await formatConfig(config, objects.settings),
     };
     await writeFiles(directory, files);
 
@@ -54,7 +53,8 @@ export const command: Command = {
   },
 };
 
-function formatConfig(config: Config, settings: ProxySettings): string {
+async function formatConfig(config: Config, settings: ProxySettings): Promise<string> {
+  const { dump } = await import("js-yaml");
   const flags = ownFlags(settings);
   const document = toDocument({ ...config, hostnameOverride: settings.nodeName, kubeconfig: "" });
   return (flags.length === 0 ? "" : `# Use with: ${flags.join(" ")}\n`) + dump(document, { sortKeys: true });
