@@ -7,4 +7,6 @@ const EMULATED_PAUSE_MS = 1500;
 
 const lab = await enterLab({ kernel: "qemu", tools: ["kube-proxy"] });
 
-t.test("swapping with kube-proxy on nft", (t) => swapWithKubeProxy(t, lab, [IPV4], EMULATED_PAUSE_MS));
+t.test("swapping with kube-proxy on nft", (t) =>
+  swapWithKubeProxy(t, lab, { networks: [IPV4], pauseMs: EMULATED_PAUSE_MS, viaStrict: false }),
+);

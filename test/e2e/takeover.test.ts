@@ -5,4 +5,6 @@ import { swapWithKubeProxy } from "./cases/takeover.js";
 
 const lab = await enterLab({ tools: ["kube-proxy"] });
 
-t.test("swapping with kube-proxy on legacy iptables", (t) => swapWithKubeProxy(t, lab, NETWORKS));
+t.test("swapping with kube-proxy on legacy iptables", (t) =>
+  swapWithKubeProxy(t, lab, { networks: NETWORKS, viaStrict: true }),
+);

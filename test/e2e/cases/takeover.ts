@@ -13,7 +13,15 @@ import { bystanders, underTraffic } from "../support/traffic.js";
 const errorsOf = (kubeProxy: NodeProcess): string[] =>
   distinct(lines(kubeProxy.log()).map((line) => /^E\d+ .*?\] ("[^"]*"|.*)/.exec(line)?.[1]));
 
-export async function swapWithKubeProxy(t: Test, lab: Lab, networks: Network[], pauseMs?: number): Promise<void> {
+interface Extent {
+  readonly networks: Network[];
+  /** Between the bystanders' requests. */
+  readonly pauseMs?: number;
+  /** A second round trip, through strict semantics and `handback`. */
+  readonly viaStrict: boolean;
+}
+
+export async function swapWithKubeProxy(t: Test, lab: Lab, { networks, pauseMs, viaStrict }: Extent): Promise<void> {
   const { reaches, hold, staysOn } = packetChecks(lab);
   const { everything, rules, hasWeights } = kernelChecks(lab);
   const three = [IPV4.local1, IPV4.local2, IPV4.remote1];
@@ -78,6 +86,7 @@ export async function swapWithKubeProxy(t: Test, lab: Lab, networks: Network[], 
     }),
   );
 
+  if (!viaStrict) return;
   await t.test("taking over with strict semantics, and rolling back after handback, break nothing", (t) =>
     swap(t, async () => {
       await running.stop();
