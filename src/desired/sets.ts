@@ -14,10 +14,22 @@ export const STANDARD_MAX_ELEMENTS = 65536;
 
 const LONGEST_SET_NAME = 31;
 
-/** In the order in which members are added: what admits comes before what blocks. */
+/**
+ * In the order in which members are added. What admits comes before what blocks, and a firewall before the external
+ * front ends, whose membership is what captures an unbound address.
+ */
 const CATALOGUE = {
   loopBack: ["KUBE-LOOP-BACK", "hash:ip,port,ip"],
   clusterIp: ["KUBE-CLUSTER-IP", "hash:ip,port"],
+  /** Front ends whose in-cluster clients go round IPVS. */
+  detoured: [`${OWN_PREFIX}DETOURED`, "hash:ip,port"],
+  sourceCidr: ["KUBE-LOAD-BALANCER-SOURCE-CIDR", "hash:ip,port,net"],
+  sourceIp: ["KUBE-LOAD-BALANCER-SOURCE-IP", "hash:ip,port,ip"],
+  firewalled: ["KUBE-LOAD-BALANCER-FW", "hash:ip,port"],
+  /** Firewalled front ends whose ranges are checked before any translation, for every sender. */
+  checkedEarly: [`${OWN_PREFIX}CHECKED-EARLY`, "hash:ip,port"],
+  /** Front ends whose virtual server holds remote endpoints that outside clients must not reach. */
+  clusterOnly: [`${OWN_PREFIX}CLUSTER-ONLY`, "hash:ip,port"],
   externalIp: ["KUBE-EXTERNAL-IP", "hash:ip,port"],
   externalIpLocal: ["KUBE-EXTERNAL-IP-LOCAL", "hash:ip,port"],
   loadBalancerLocal: ["KUBE-LOAD-BALANCER-LOCAL", "hash:ip,port"],
@@ -29,15 +41,6 @@ const CATALOGUE = {
   nodePortUDP: ["KUBE-NODE-PORT-UDP", "bitmap:port"],
   nodePortSCTP: ["KUBE-NODE-PORT-SCTP-HASH", "hash:ip,port"],
   healthCheck: ["KUBE-HEALTH-CHECK-NODE-PORT", "bitmap:port"],
-  /** Front ends whose in-cluster clients go round IPVS. */
-  detoured: [`${OWN_PREFIX}DETOURED`, "hash:ip,port"],
-  sourceCidr: ["KUBE-LOAD-BALANCER-SOURCE-CIDR", "hash:ip,port,net"],
-  sourceIp: ["KUBE-LOAD-BALANCER-SOURCE-IP", "hash:ip,port,ip"],
-  firewalled: ["KUBE-LOAD-BALANCER-FW", "hash:ip,port"],
-  /** Firewalled front ends whose ranges are checked before any translation, for every sender. */
-  checkedEarly: [`${OWN_PREFIX}CHECKED-EARLY`, "hash:ip,port"],
-  /** Front ends whose virtual server holds remote endpoints that outside clients must not reach. */
-  clusterOnly: [`${OWN_PREFIX}CLUSTER-ONLY`, "hash:ip,port"],
   /** Unbound front ends with no endpoint. */
   refusing: [`${OWN_PREFIX}REFUSING`, "hash:ip,port"],
   /** A record, which no rule reads: the vital addresses that Services name. See `HostFacts.formerlyVital`. */

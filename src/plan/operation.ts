@@ -18,7 +18,7 @@ export const STEPS = [
   "conceal", // Addresses.
   "forget", // Members.
   "prune", // Rules.
-  "dismantle", // Sets and mark rules of our own.
+  "dismantle", // Sets and mark rules of our own, and a departed balancer's exemption.
 ] as const;
 
 export type Step = (typeof STEPS)[number];

@@ -1,9 +1,17 @@
 // Plans the sets and their members.
 import type { Scope } from "../desired/scope.js";
-import { KNOWN_SETS, SCRATCH_SET, SETS, STANDARD_MAX_ELEMENTS, type KnownSet } from "../desired/sets.js";
+import {
+  KNOWN_SETS,
+  parsePortMember,
+  SCRATCH_SET,
+  SETS,
+  STANDARD_MAX_ELEMENTS,
+  type KnownSet,
+} from "../desired/sets.js";
 import type { DesiredState } from "../desired/state.js";
+import type { Family } from "../model/address.js";
 import type { Member } from "../model/ipset.js";
-import type { VirtualKey } from "../model/ipvs.js";
+import { virtualKey, type VirtualKey } from "../model/ipvs.js";
 import type { ServiceKey } from "../model/objects.js";
 import type { ObservedSet, ObservedState } from "./observed.js";
 import type { Operation, Step } from "./operation.js";
@@ -68,18 +76,55 @@ function planMembers(
       const service = cause ?? desired.firstOwner(wanted, member);
       added.push({ kind: "add-member", step: late ? "exempt" : "members", service, set: set.name, member });
     } else if (held?.members.mayHave(member)) {
-      const step: Step = set.exempts || revokesRange(set, member, desired) ? "members" : "forget";
-      removed.push({ kind: "delete-member", step, service: cause, set: set.name, member });
+      removed.push({
+        kind: "delete-member",
+        step: removalStep(set, member, desired),
+        service: cause,
+        set: set.name,
+        member,
+      });
     }
   };
   const marked = scope.members.get(set);
   marked?.forEach(consider);
   if (!held) for (const member of wanted.things()) if (!marked?.has(member)) consider(undefined, member);
+  // A range whose deletion failed may be waiting out another Service's backoff, and would admit clients to this one.
+  if (
+    held &&
+    isRanges(set) &&
+    desired.hasNeed(set.family, "firewalled") &&
+    touchesFirewall(scope, desired, set.family)
+  ) {
+    for (const member of held.members.entries()) {
+      if (wanted.has(member) || marked?.has(member) || !revokesRange(set, member, desired)) continue;
+      const id = parsePortMember(member);
+      if (id && scope.virtuals.has(virtualKey(id))) consider(desired.ownerOf(virtualKey(id)), member);
+    }
+  }
   return { added, removed };
+}
+
+function removalStep(set: KnownSet, member: Member, desired: DesiredState): Step {
+  // With no balancer left there it exempts nobody, but keeps the balancer's own member from masquerading the next owner's clients.
+  if (set.role === "loadBalancerLocal" && !desired.membersOf(SETS[set.family].loadBalancer).has(member))
+    return "dismantle";
+  return set.exempts || revokesRange(set, member, desired) ? "members" : "forget";
+}
+
+function isRanges({ role }: KnownSet): boolean {
+  return role === "sourceCidr" || role === "sourceIp";
+}
+
+function touchesFirewall(scope: Scope, desired: DesiredState, family: Family): boolean {
+  const { firewalled } = SETS[family];
+  for (const key of scope.virtuals.keys()) {
+    if (desired.frontEnd(key)?.members.some(({ set }) => set === firewalled)) return true;
+  }
+  return false;
 }
 
 /** A client that has lost its place in the source ranges is shut out before anything new becomes reachable. */
 function revokesRange(set: KnownSet, member: Member, desired: DesiredState): boolean {
-  if (set.role !== "sourceCidr" && set.role !== "sourceIp") return false;
+  if (!isRanges(set)) return false;
   return desired.membersOf(SETS[set.family].firewalled).has(member.slice(0, member.lastIndexOf(",")));
 }

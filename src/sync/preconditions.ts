@@ -46,6 +46,11 @@ export class Preconditions {
         if (set.role === "bound" && operation.step === "forget" && observed.bound.mayHave(operation.member))
           return false;
         if (operation.step === "members") return true;
+        if (
+          operation.step === "dismantle" &&
+          this.now.guards.isSurplus(SETS[set.family].loadBalancer, operation.member)
+        )
+          return false;
         const subject = subjectOf(set, operation.member);
         return !this.isUnsettled(subject) && !this.now.guards.isSurplus(SETS[set.family].detoured, subject);
       }

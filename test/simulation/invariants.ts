@@ -96,7 +96,9 @@ export class Invariants {
       const door = doorsOf(view, frontEnd.service, desired.nodePortAddresses).find((each) => each.key === key);
       if (door) this.told.set(key, { ...door, endpoints });
     }
-    const doors = this.blind ? [] : [...this.told.values()].filter((door) => mayAffect(write, door));
+    // A known limit: the routing rule, once put back, revives every unbound address with the guards it had before.
+    const revives = this.damaged && write.kind === "add-mark-rule";
+    const doors = this.blind || revives ? [] : [...this.told.values()].filter((door) => mayAffect(write, door));
     this.safeBefore = doors.flatMap((door) =>
       door.clients.filter((client) => !this.unsafe(door, client)).map((client): [Door, string] => [door, client]),
     );

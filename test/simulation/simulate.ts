@@ -194,12 +194,15 @@ class Simulation {
   private isUnprovable(virtual: VirtualId): boolean {
     if (isForeign(virtual)) return false;
     const { ipset } = this.node.kernel;
-    const names = [portMember(virtual), String(virtual.port)];
     const sets = ipset
       .sets()
       .filter(({ name }) => /(CLUSTER-IP|EXTERNAL-IP(-LOCAL)?|BALANCER|NODE-PORT-(TCP|UDP|SCTP-HASH))$/.test(name));
     const family = sets.filter(({ name }) => name.includes("-6-") === virtual.address.includes(":"));
-    const isNamed = family.some(({ name }) => names.some((member) => ipset.has(name, member)));
+    const isNamed = family.some(
+      ({ name }) =>
+        ipset.has(name, portMember(virtual)) ||
+        (name.endsWith(virtual.protocol) && ipset.has(name, String(virtual.port))),
+    );
     const addressWent =
       virtual.address === SPARE_NODE_ADDRESS && !this.invariants.nodeAddresses().includes(virtual.address);
     return addressWent || (!isNamed && this.invariants.damaged);

@@ -4,7 +4,7 @@ import { pathToFileURL } from "node:url";
 import fc from "fast-check";
 import t from "tap";
 import { ROOT } from "../../hack/root.js";
-import { history } from "./history.js";
+import { history, type History } from "./history.js";
 import { simulate } from "./simulate.js";
 
 t.setTimeout(300_000);
@@ -13,6 +13,9 @@ await t.test("no random history breaks a promise", async (t) => {
   const property = fc.asyncProperty(history, async (each) => void (await simulate(each)));
   await t.resolves(fc.assert(property, { seed: 1, numRuns: 300, includeErrorInReport: true }));
 });
+
+const rare = JSON.parse(readFileSync(join(ROOT, "test/fixtures/rare-histories.json"), "utf8"));
+for (const [promise, each] of Object.entries<History>(rare)) await t.test(promise, (t) => t.resolves(simulate(each)));
 
 /** Each is an edit to the compiled source, and what the simulation must then complain of. */
 const PLANTED: [bug: string, file: string, text: string | RegExp, replacement: string, complaint: RegExp][] = [
