@@ -4,6 +4,7 @@ import { PATIENCE_MS } from "../../hack/lab/wait.js";
 import { STRICT_CASES } from "./cases/all.js";
 import { hasNoChanges } from "./support/commands.js";
 import { kernelChecks } from "./support/kernel.js";
+import { eventuallySame } from "./support/packets.js";
 import { play } from "./support/stage.js";
 
 const lab = await enterLab();
@@ -14,7 +15,9 @@ await play(t, lab, proxy, "strict", STRICT_CASES);
 t.test("only cluster IPs are bound", async (t) => {
   const { items } = await lab.api.request<{ items: { spec: { clusterIPs: string[] } }[] }>("GET", "/api/v1/services");
   const clusterIps = items.flatMap((service) => service.spec.clusterIPs);
-  t.strictSame((await kernelChecks(lab).boundAddresses()).sort(), clusterIps.sort());
+  const bound = async (): Promise<string[]> => (await kernelChecks(lab).boundAddresses()).sort();
+  // The last case has only just deleted a Service.
+  await eventuallySame(t, bound, clusterIps.sort(), "they are those of the Services that exist");
 });
 
 t.test("all that was written reads back as written", (t) => hasNoChanges(t, lab, "--semantics strict", PATIENCE_MS));
