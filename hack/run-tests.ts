@@ -7,7 +7,7 @@ import { parseArgs } from "node:util";
 import { ROOT } from "./root.js";
 import { runTestFile, type FileResult } from "./test-file.js";
 
-const USAGE = `Usage: run-tests unit|e2e [PART-OF-A-PATH...] [--grep PATTERN] [--jobs N] [--verbose] [--coverage]`;
+const USAGE = `Usage: run-tests unit|e2e [PART-OF-A-PATH...] [--all] [--grep PATTERN] [--jobs N] [--verbose] [--coverage]`;
 
 interface Suite {
   readonly holds: (source: string) => boolean;
@@ -34,6 +34,9 @@ function testSources(): string[] {
     .sort();
 }
 
+/** Minutes each, for what seldom changes. They run with --all, or by name. */
+const ON_REQUEST = ["test/e2e/nft-contract.test.ts", "test/e2e/package.test.ts"];
+
 /** These take longest, so they go first, and no core idles at the end. */
 const SLOWEST = ["nft-takeover", "nft", "node-faults", "takeover", "start-up", "strict", "simulation/"];
 const slowness = (source: string): number => SLOWEST.toReversed().findLastIndex((part) => source.includes(`/${part}`));
@@ -51,6 +54,7 @@ async function main(): Promise<number> {
   const { values, positionals } = parseArgs({
     allowPositionals: true,
     options: {
+      all: { type: "boolean" },
       grep: { type: "string" },
       jobs: { type: "string" },
       verbose: { type: "boolean" },
@@ -66,7 +70,9 @@ async function main(): Promise<number> {
   }
   const queue = testSources()
     .filter(suite.holds)
-    .filter((source) => filters.length === 0 || filters.some((part) => source.includes(part)))
+    .filter((source) =>
+      filters.length === 0 ? values.all || !ON_REQUEST.includes(source) : filters.some((part) => source.includes(part)),
+    )
     .sort((a, b) => slowness(b) - slowness(a));
 
   if (values.coverage) {
