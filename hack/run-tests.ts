@@ -39,7 +39,7 @@ const ON_REQUEST = ["test/e2e/nft-contract.test.ts", "test/e2e/package.test.ts"]
 
 /** These take longest, so they go first, and no core idles at the end. */
 const SLOWEST = ["nft-takeover", "nft", "node-faults", "takeover", "start-up", "strict", "simulation/"];
-const slowness = (source: string): number => SLOWEST.toReversed().findLastIndex((part) => source.includes(`/${part}`));
+const rank = (source: string): number => [...SLOWEST, ""].findIndex((part) => source.includes(`/${part}`));
 
 const compiled = (source: string): string => join("dist", source.replace(/\.ts$/, ".js"));
 
@@ -73,7 +73,7 @@ async function main(): Promise<number> {
     .filter((source) =>
       filters.length === 0 ? values.all || !ON_REQUEST.includes(source) : filters.some((part) => source.includes(part)),
     )
-    .sort((a, b) => slowness(b) - slowness(a));
+    .sort((a, b) => rank(a) - rank(b));
 
   if (values.coverage) {
     const tap = [join("node_modules", "tap", "dist", "esm", "run.mjs"), "--allow-incomplete-coverage"];

@@ -2,6 +2,7 @@
 import { installKernel } from "./machine.js";
 import { tool, TOOLS } from "./tools.js";
 
-for (const name of TOOLS) tool(name);
+// Only `make image-check` uses debootstrap, and installs it itself.
+for (const name of TOOLS) if (name !== "debootstrap") tool(name);
 installKernel("uml");
 installKernel("qemu");

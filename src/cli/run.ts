@@ -50,8 +50,8 @@ export const command: Command = {
 };
 
 async function writeConfig(config: Config, path: string, log: Log): Promise<void> {
-  const [{ dump }, { toDocument }] = await Promise.all([import("js-yaml"), import("../config/file.js")]);
-  await writeFile(path, dump(toDocument(config), { sortKeys: true })).catch((error: unknown) => {
+  const { formatConfigFile } = await import("../config/file.js");
+  await writeFile(path, await formatConfigFile(config)).catch((error: unknown) => {
     throw new InputError(`cannot write the configuration: ${messageOf(error)}`);
   });
   log.info({ file: path }, "Wrote the configuration");

@@ -2,7 +2,7 @@ import { mkdir, readdir, rm, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { formatManifests } from "../cluster/manifests/write.js";
 import type { Config } from "../config/config.js";
-import { toDocument } from "../config/file.js";
+import { formatConfigFile } from "../config/file.js";
 import { captureNode } from "../kernel/saved/capture.js";
 import { formatSavedNode } from "../kernel/saved/files.js";
 import { familyOf, hostPrefixLength } from "../model/address.js";
@@ -54,10 +54,9 @@ export const command: Command = {
 };
 
 async function formatConfig(config: Config, settings: ProxySettings): Promise<string> {
-  const { dump } = await import("js-yaml");
   const flags = ownFlags(settings);
-  const document = toDocument({ ...config, hostnameOverride: settings.nodeName, kubeconfig: "" });
-  return (flags.length === 0 ? "" : `# Use with: ${flags.join(" ")}\n`) + dump(document, { sortKeys: true });
+  const text = await formatConfigFile({ ...config, hostnameOverride: settings.nodeName, kubeconfig: "" });
+  return (flags.length === 0 ? "" : `# Use with: ${flags.join(" ")}\n`) + text;
 }
 
 /** What shapes a plan and has no place in kube-proxy's file. A replay cannot ask the API server for its addresses. */

@@ -112,6 +112,11 @@ export function toDocument(values: Values): Record<string, unknown> {
   return document;
 }
 
+export async function formatConfigFile(values: Values): Promise<string> {
+  const { yaml } = await loadYaml();
+  return yaml.dump(toDocument(values), { sortKeys: true });
+}
+
 /** Our own settings, by flag name. The file has no place for them. */
 export function toOwnDocument(values: Values): Record<string, unknown> {
   const own = SETTING_ROWS.filter(([, setting]) => setting.own);

@@ -7,7 +7,7 @@ import { CAPTURE_TABLE, type MarkRule } from "../model/network.js";
 import type { Need } from "./front-end.js";
 import { clearMark, maskOf, setMark } from "./marks.js";
 import { podMatch, type NodeFacts } from "./node.js";
-import { OWN_PREFIX, SETS, type SetRole } from "./sets.js";
+import { ENTRANCES, OWN_PREFIX, SETS, type SetRole } from "./sets.js";
 
 export interface SharedRule {
   readonly rule: Rule;
@@ -193,9 +193,8 @@ function filterChains({ node, family, pods, inSet }: Vocabulary): SharedChain[] 
     when("sourceIp", inSet("sourceIp", "dst,dst,src"), "-j RETURN"),
     always(note("outside the source ranges"), "-j DROP"),
   ];
-  const frontEndSets = ["loadBalancer", "clusterIp", "externalIp", "externalIpLocal"] as const;
   const access = [
-    ...frontEndSets.map((role) => always(inSet(role), "-j RETURN")),
+    ...ENTRANCES.map((role) => always(inSet(role), "-j RETURN")),
     always(inSet("healthCheck", "dst"), "-j RETURN"),
     always(
       note("no host port on a Service address"),

@@ -50,6 +50,9 @@ const CATALOGUE = {
 
 export type SetRole = keyof typeof CATALOGUE;
 
+/** A front end that is in none of these is rejected if its address is bound, and is not captured if it is unbound. */
+export const ENTRANCES: readonly SetRole[] = ["loadBalancer", "clusterIp", "externalIp", "externalIpLocal"];
+
 export interface KnownSet {
   readonly name: string;
   readonly role: SetRole;

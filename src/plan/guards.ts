@@ -1,7 +1,7 @@
 // Whether a front end's firewall and masquerade entries are in the kernel. Until they are, it must gain no traffic.
 import type { FrontEnd, Need } from "../desired/front-end.js";
 import { captureRule, DISPATCH_CHAIN, JUMPS, NODE_BLOCK_CHAIN, sharedChains } from "../desired/rules.js";
-import { nodePortMember, portMember, SETS, type KnownSet } from "../desired/sets.js";
+import { ENTRANCES, nodePortMember, portMember, SETS, type KnownSet, type SetRole } from "../desired/sets.js";
 import type { DesiredState } from "../desired/state.js";
 import type { Family } from "../model/address.js";
 import type { Member } from "../model/ipset.js";
@@ -40,16 +40,12 @@ export class Guards {
   }
 
   protect(frontEnd: FrontEnd): boolean {
-    const { unmet, ownRules } = this.coverageOf(frontEnd.family);
-    if (unmet.size > 0) {
-      const needs = [undefined, ...frontEnd.needs, ...frontEnd.members.map(({ set }) => set.role)];
-      if (needs.some((need) => unmet.has(need))) return false;
-    }
-    if (frontEnd.nodeBlock !== undefined && !ownRules.has(frontEnd.nodeBlock)) return false;
-    for (const { set, member } of frontEnd.members) {
-      if (!set.exempts && this.observed.sets.get(set.name)?.members.has(member) !== true) return false;
-    }
-    return !this.isWronglyExempt(frontEnd);
+    return this.covers(frontEnd, false);
+  }
+
+  /** The same, but for what lets its packets in at all: the capture rules, and an entrance that it is shut without. */
+  protectOnceOpen(frontEnd: FrontEnd): boolean {
+    return this.covers(frontEnd, true);
   }
 
   /** Whether its in-cluster clients go where they should. */
@@ -69,6 +65,20 @@ export class Guards {
     );
   }
 
+  private covers(frontEnd: FrontEnd, onceOpen: boolean): boolean {
+    const { unmet, ownRules } = this.coverageOf(frontEnd.family);
+    if (unmet.size > 0) {
+      const needs = [undefined, ...frontEnd.needs, ...frontEnd.members.map(({ set }) => set.role)];
+      if (needs.some((need) => unmet.has(need) && !(onceOpen && need === "capture"))) return false;
+    }
+    if (frontEnd.nodeBlock !== undefined && !ownRules.has(frontEnd.nodeBlock)) return false;
+    for (const { set, member } of frontEnd.members) {
+      if (set.exempts || this.observed.sets.get(set.name)?.members.has(member) === true) continue;
+      if (!onceOpen || !wouldReopen(set, frontEnd, this.observed)) return false;
+    }
+    return !this.isWronglyExempt(frontEnd);
+  }
+
   private isWronglyExempt({ kind, family, virtual }: FrontEnd): boolean {
     if (kind === "load-balancer") return this.isSurplus(SETS[family].loadBalancerLocal, portMember(virtual));
     return (
@@ -84,6 +94,16 @@ export class Guards {
     this.coverage.set(family, coverage);
     return coverage;
   }
+}
+
+/** Whether its server and address are in place, so that its missing member of this set is all that keeps clients out. */
+export function wouldReopen(set: KnownSet, { key, family, virtual }: FrontEnd, observed: ObservedState): boolean {
+  if (!ENTRANCES.includes(set.role) || !observed.virtuals.has(key)) return false;
+  const mayHave = (role: SetRole, member: Member): boolean =>
+    observed.sets.get(SETS[family][role].name)?.members.mayHave(member) === true;
+  if (ENTRANCES.some((role) => role !== set.role && mayHave(role, portMember(virtual)))) return false;
+  const { address } = virtual;
+  return observed.bound.mayHave(address) ? mayHave("bound", address) : observed.captured.mayHave(address);
 }
 
 function measure(desired: DesiredState, observed: ObservedState, family: Family): RuleCoverage {

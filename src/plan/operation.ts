@@ -13,7 +13,7 @@ export const STEPS = [
   "retire", // Real servers that lose it.
   "exempt", // Masquerading ends only once the remote real servers have gone.
   "withdraw", // Virtual servers, before a new address can bring a stale one to life.
-  "expose", // Addresses.
+  "expose", // Addresses, and whatever else would let traffic in to a virtual server that exists.
   "detours",
   "conceal", // Addresses.
   "forget", // Members.
@@ -74,6 +74,10 @@ export type Operation = (IpvsChange | SetChange | RuleChange | LinkWrite | Routi
 
 export type IpvsOperation = Extract<Operation, { key: VirtualKey }>;
 export type RuleOperation = Extract<Operation, { chain: string }>;
+
+export function isRuleOperation(operation: Operation): operation is RuleOperation {
+  return "chain" in operation;
+}
 
 /** The operations of each step that has any, in the order of the steps. */
 export function bySteps(operations: readonly Operation[]): Map<Step, Operation[]> {

@@ -1,13 +1,11 @@
 // Which virtual servers are ours. The kernel is the only record: the sets and kube-ipvs0 name them.
 import type { Claims } from "../desired/claims.js";
 import type { NodeFacts } from "../desired/node.js";
-import { nodePortMember, parsePortMember, portMember, SETS, type SetRole } from "../desired/sets.js";
+import { ENTRANCES, nodePortMember, parsePortMember, portMember, SETS, type SetRole } from "../desired/sets.js";
 import { cidrContains, familyOf, isIpv6LinkLocal, isLoopback } from "../model/address.js";
 import type { Member } from "../model/ipset.js";
 import { virtualKey, type VirtualId, type VirtualKey } from "../model/ipvs.js";
 import type { ObservedState, ObservedVirtual } from "./observed.js";
-
-const FRONT_END_SETS: readonly SetRole[] = ["clusterIp", "loadBalancer", "externalIp", "externalIpLocal"];
 
 /** Returns a test for virtual servers that no Service wants. It is good until `observed` changes. */
 export function ownership(
@@ -33,7 +31,7 @@ export function ownership(
     const { address } = virtual;
     if (!observed.families.includes(familyOf(address))) return false;
     if (node.settings.excludeCidrs.some((range) => cidrContains(range, address))) return false;
-    if (FRONT_END_SETS.some((role) => names(role, virtual, portMember(virtual)))) return true;
+    if (ENTRANCES.some((role) => names(role, virtual, portMember(virtual)))) return true;
     // An address that is about to be bound counts, or one plan would leave work for the next.
     const onOurDevice = observed.bound.has(address) || toBind?.has(address) === true;
     if (onOurDevice && !node.hostAddresses.includes(address)) return true;
@@ -53,7 +51,7 @@ export function namedButUnseen(observed: ObservedState): VirtualId[] {
   for (const family of observed.families) {
     const membersOf = (role: SetRole): Iterable<Member> =>
       observed.sets.get(SETS[family][role].name)?.members.entries() ?? [];
-    for (const role of [...FRONT_END_SETS, "nodePortSCTP"] as const) {
+    for (const role of [...ENTRANCES, "nodePortSCTP"] as const) {
       for (const member of membersOf(role)) {
         const id = parsePortMember(member);
         if (id) consider(id);

@@ -96,7 +96,10 @@ function planMarkRules(desired: DesiredState, observed: ObservedState, operation
   const wanted = families.map((family) => captureRule(desired.node, family));
   for (const rule of wanted) {
     if (observed.markRules.some((held) => sameMarkRule(held, rule))) continue;
-    operations.push({ kind: "add-mark-rule", step: "prepare", service: undefined, rule });
+    // Beside an old rule it revives nothing, and must be there before the chains set the new mark.
+    const revives =
+      observed.hasCaptured(rule.family) && !observed.markRules.some((held) => held.family === rule.family);
+    operations.push({ kind: "add-mark-rule", step: revives ? "expose" : "prepare", service: undefined, rule });
   }
   for (const rule of observed.markRules) {
     if (!observed.families.includes(rule.family) || wanted.some((each) => sameMarkRule(each, rule))) continue;

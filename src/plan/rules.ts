@@ -16,7 +16,7 @@ export const ALL_TABLES: readonly TableName[] = [...USUAL_TABLES, "raw", "mangle
 
 /**
  * A network plugin's raw and mangle tables can be huge, so they are read only when we may have chains there.
- * The mark rule and the set are made before those chains and removed after them, which makes them a safe sign.
+ * The sets are made before those chains, and they and the mark rule are removed after them: a safe sign.
  */
 export function tablesInUse(
   desired: DesiredState | undefined,
@@ -36,6 +36,9 @@ export function tablesInUse(
 export function planRules(desired: DesiredState, observed: ObservedState, family: Family): RuleOperation[] {
   const chains = sharedChains(desired.node, family);
   const frontEnds = desired.frontEndsWithRules(family);
+  // Where routes exist already, mending a capture chain brings their addresses back to life.
+  const stepOf = ({ need }: SharedChain): Step =>
+    need === "capture" && observed.hasCaptured(family) ? "expose" : "rules";
   return tablesInUse(desired, observed, family).flatMap((name) => {
     const table = observed.table(family, name);
     if (table === undefined) return [];
@@ -46,9 +49,9 @@ export function planRules(desired: DesiredState, observed: ObservedState, family
     for (const chain of wanted) {
       if (chain.name === NODE_BLOCK_CHAIN) planNodeBlocks(editor, frontEnds);
       else if (chain.name === DISPATCH_CHAIN) planDetours(editor, frontEnds);
-      else planSharedChain(editor, chain, isNeeded);
+      else planSharedChain(editor, chain, stepOf(chain), isNeeded);
     }
-    const names = new Set(wanted.map((chain) => chain.name));
+    const names = new Map(wanted.map((chain) => [chain.name, stepOf(chain)]));
     planJumps(editor, names);
     // While there are detours, their chains come and go with the rules that dispatch to them.
     const isSurplus = (chain: string): boolean =>
@@ -60,7 +63,12 @@ export function planRules(desired: DesiredState, observed: ObservedState, family
   });
 }
 
-function planSharedChain(editor: TableEditor, chain: SharedChain, isNeeded: (need: Need | undefined) => boolean): void {
+function planSharedChain(
+  editor: TableEditor,
+  chain: SharedChain,
+  step: Step,
+  isNeeded: (need: Need | undefined) => boolean,
+): void {
   const held = editor.table.get(chain.name);
   const present = new Set(held?.map(withoutComments));
   const pick = (keep: (rule: SharedChain["rules"][number]) => boolean): Rule[] =>
@@ -69,7 +77,7 @@ function planSharedChain(editor: TableEditor, chain: SharedChain, isNeeded: (nee
 
   const sound = held !== undefined && sameRules(held, pick(isPresent));
   const interim = sound ? held : pick((each) => each.eager === true || isPresent(each));
-  if (!sound) editor.setChain("rules", chain.name, held, interim);
+  if (!sound) editor.setChain(step, chain.name, held, interim);
   const final = pick((each) => each.eager === true && (!sound || isPresent(each)));
   if (!sameRules(interim, final)) editor.setChain("prune", chain.name, interim, final);
 }
@@ -105,12 +113,13 @@ function planDetours(editor: TableEditor, frontEnds: readonly FrontEnd[]): void 
 }
 
 /** A jump that exists is never moved: other programs place theirs around it. */
-function planJumps(editor: TableEditor, wantedChains: ReadonlySet<string>): void {
+function planJumps(editor: TableEditor, wantedChains: ReadonlyMap<string, Step>): void {
   for (const { table, from, to, rule } of JUMPS) {
     if (table !== editor.name) continue;
     const copies = editor.table.get(from)?.filter((each) => each === rule).length ?? 0;
-    const wanted = wantedChains.has(to) ? 1 : 0;
-    if (copies < wanted) editor.editRule("rules", "insert-rule", from, rule);
+    const step = wantedChains.get(to);
+    const wanted = step ? 1 : 0;
+    if (step && copies === 0) editor.editRule(step, "insert-rule", from, rule);
     for (let extra = wanted; extra < copies; extra++) editor.editRule("prune", "delete-rule", from, rule);
   }
 }

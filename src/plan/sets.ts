@@ -11,8 +11,9 @@ import {
 import type { DesiredState } from "../desired/state.js";
 import type { Family } from "../model/address.js";
 import type { Member } from "../model/ipset.js";
-import { virtualKey, type VirtualKey } from "../model/ipvs.js";
+import { virtualKey } from "../model/ipvs.js";
 import type { ServiceKey } from "../model/objects.js";
+import { wouldReopen } from "./guards.js";
 import type { ObservedSet, ObservedState } from "./observed.js";
 import type { Operation, Step } from "./operation.js";
 
@@ -70,11 +71,14 @@ function planMembers(
   const consider = (cause: ServiceKey | undefined, member: Member): void => {
     if (wanted.has(member)) {
       if (held?.members.has(member)) return;
-      // A new virtual server is better exempt from its first packet. A detour carries traffic by itself.
-      const isLive = (key: VirtualKey): boolean => set.role === "detoured" || observed.virtuals.has(key);
-      const late = set.exempts && [...wanted.ownersOf(member)].some(isLive);
       const service = cause ?? desired.firstOwner(wanted, member);
-      added.push({ kind: "add-member", step: late ? "exempt" : "members", service, set: set.name, member });
+      added.push({
+        kind: "add-member",
+        step: additionStep(set, member, desired, observed),
+        service,
+        set: set.name,
+        member,
+      });
     } else if (held?.members.mayHave(member)) {
       removed.push({
         kind: "delete-member",
@@ -104,6 +108,18 @@ function planMembers(
   return { added, removed };
 }
 
+function additionStep(set: KnownSet, member: Member, desired: DesiredState, observed: ObservedState): Step {
+  // A detour carries traffic by itself. A new virtual server is better exempt from its first packet.
+  if (set.role === "detoured") return "exempt";
+  for (const key of desired.membersOf(set).ownersOf(member)) {
+    if (!observed.virtuals.has(key)) continue;
+    if (set.exempts) return "exempt";
+    const frontEnd = desired.frontEnd(key);
+    if (frontEnd && wouldReopen(set, frontEnd, observed)) return "expose";
+  }
+  return "members";
+}
+
 function removalStep(set: KnownSet, member: Member, desired: DesiredState): Step {
   // With no balancer left there it exempts nobody, but keeps the balancer's own member from masquerading the next owner's clients.
   if (set.role === "loadBalancerLocal" && !desired.membersOf(SETS[set.family].loadBalancer).has(member))
@@ -126,5 +142,10 @@ function touchesFirewall(scope: Scope, desired: DesiredState, family: Family): b
 /** A client that has lost its place in the source ranges is shut out before anything new becomes reachable. */
 function revokesRange(set: KnownSet, member: Member, desired: DesiredState): boolean {
   if (!isRanges(set)) return false;
-  return desired.membersOf(SETS[set.family].firewalled).has(member.slice(0, member.lastIndexOf(",")));
+  return desired.membersOf(SETS[set.family].firewalled).has(subjectOfRange(member));
+}
+
+/** The front end that a source range is for, as a member of the firewall's set. */
+export function subjectOfRange(member: Member): Member {
+  return member.slice(0, member.lastIndexOf(","));
 }

@@ -30,6 +30,8 @@ interface Retry {
 export class Backlog {
   /** Virtual servers that do not match what is desired, and will not in this pass. */
   readonly unsettled = new Map<VirtualKey, VirtualId>();
+  /** Those of them whose state is unknown. */
+  readonly unread = new Set<VirtualKey>();
   private parked = new Scope();
   private parkedRemovals = false;
   /** One backoff per Service, and one for all that has none. */
@@ -97,6 +99,7 @@ export class Backlog {
     retry.scope.addVirtual(key, service);
     retry.removes = true;
     this.unsettled.set(key, id);
+    this.unread.add(key);
   }
 
   /** A Service that has changed need not sit out its backoff. */
@@ -111,7 +114,10 @@ export class Backlog {
 
   /** All that was requeued is now in `scope`. */
   beginPass(scope: Scope): void {
-    if (this.unsettled.size > 0) for (const key of scope.virtuals.keys()) this.unsettled.delete(key);
+    for (const key of this.unsettled.size > 0 ? scope.virtuals.keys() : []) {
+      this.unsettled.delete(key);
+      this.unread.delete(key);
+    }
     if (this.parked.isEmpty) this.parkedRemovals = false;
     for (const retry of this.retries.values()) if (retry.cancel === undefined) this.offered.add(retry);
   }

@@ -1,6 +1,7 @@
 // Clears the conntrack entries that would pin a UDP or SCTP client to a dead end. It runs beside the passes.
 import { isServing, type Candidate } from "../desired/endpoints.js";
 import type { FrontEnd } from "../desired/front-end.js";
+import { parsePortMember } from "../desired/sets.js";
 import type { DesiredState } from "../desired/state.js";
 import type { Conntrack, Flow } from "../kernel/conntrack/interface.js";
 import { familyOf } from "../model/address.js";
@@ -39,9 +40,8 @@ export class FlowCleaner {
   notice(operation: Operation): void {
     if (operation.kind === "add-virtual" || operation.kind === "delete-virtual" || operation.kind === "delete-real") {
       if (operation.virtual.protocol !== "TCP") this.queue.set(operation.key, operation.virtual);
-    } else if (operation.kind === "bind-address" || operation.kind === "add-local-route") {
-      const claims = operation.kind === "bind-address" ? this.desired.bound : this.desired.captured;
-      for (const key of claims.ownersOf(operation.address)) {
+    } else if (operation.step === "expose") {
+      for (const key of this.openedBy(operation)) {
         const virtual = this.desired.frontEnd(key)?.virtual;
         if (virtual && virtual.protocol !== "TCP") this.queue.set(key, virtual);
       }
@@ -59,6 +59,13 @@ export class FlowCleaner {
   async stop(): Promise<void> {
     this.stopping.abort();
     await this.running;
+  }
+
+  private openedBy(operation: Operation): Iterable<VirtualKey> {
+    const { bound, captured } = this.desired;
+    if ("address" in operation) return ("device" in operation ? bound : captured).ownersOf(operation.address);
+    if ("member" in operation) return [parsePortMember(operation.member) ?? []].flat().map(virtualKey);
+    return [...captured.things()].flatMap((address) => [...captured.ownersOf(address)]);
   }
 
   private async run(): Promise<void> {

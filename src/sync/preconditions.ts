@@ -1,33 +1,24 @@
 // Whether an operation may go ahead, given what earlier steps achieved. What depends on a failed step is skipped.
-import type { Claims } from "../desired/claims.js";
 import { isServing } from "../desired/endpoints.js";
+import { nodeBlockOf } from "../desired/front-end.js";
+import { NODE_BLOCK_CHAIN } from "../desired/rules.js";
 import { KNOWN_SETS, portMember, SETS, type KnownSet } from "../desired/sets.js";
-import type { DesiredState } from "../desired/state.js";
 import type { Address, Family } from "../model/address.js";
 import type { Member } from "../model/ipset.js";
-import type { Guards } from "../plan/guards.js";
-import type { ObservedState } from "../plan/observed.js";
-import type { IpvsOperation, Operation } from "../plan/operation.js";
+import type { IpvsOperation, Operation, RuleOperation } from "../plan/operation.js";
 import { planRules, tablesInUse } from "../plan/rules.js";
 import { isUsable } from "../plan/sets.js";
-import type { Backlog } from "./backlog.js";
-import type { RuleLane } from "./rule-lane.js";
-
-export interface Circumstances {
-  readonly desired: DesiredState;
-  readonly observed: ObservedState;
-  readonly guards: Guards;
-  readonly backlog: Backlog;
-  readonly lanes: ReadonlyMap<Family, RuleLane>;
-}
+import type { Circumstances } from "./circumstances.js";
+import { Exposure } from "./exposure.js";
 
 /** Good for one step. */
 export class Preconditions {
   private unsettledSubjects: Set<string> | undefined;
-  /** Those with a virtual server that should have gone. */
-  private staleAddresses: Set<Address> | undefined;
+  private readonly exposure: Exposure;
 
-  constructor(private readonly now: Circumstances) {}
+  constructor(private readonly now: Circumstances) {
+    this.exposure = new Exposure(now);
+  }
 
   allow(operation: Operation): boolean {
     const { desired, observed, backlog } = this.now;
@@ -46,6 +37,8 @@ export class Preconditions {
         if (set.role === "bound" && operation.step === "forget" && observed.bound.mayHave(operation.member))
           return false;
         if (operation.step === "members") return true;
+        if (operation.step === "expose")
+          return this.exposure.allowsServers(desired.membersOf(set).ownersOf(operation.member));
         if (
           operation.step === "dismantle" &&
           this.now.guards.isSurplus(SETS[set.family].loadBalancer, operation.member)
@@ -55,9 +48,9 @@ export class Preconditions {
         return !this.isUnsettled(subject) && !this.now.guards.isSurplus(SETS[set.family].detoured, subject);
       }
       case "bind-address":
-        return observed.hasDevice && this.mayExpose(operation.address, desired.bound);
+        return observed.hasDevice && this.exposure.allowsAddress(operation.address, desired.bound);
       case "add-local-route":
-        return this.mayExpose(operation.address, desired.captured);
+        return this.exposure.allowsAddress(operation.address, desired.captured);
       case "unbind-address":
       case "delete-local-route":
         return this.isDelivered(operation.address) && !this.isUnsettled(operation.address);
@@ -66,8 +59,17 @@ export class Preconditions {
         if (operation.step !== "dismantle" || !set) return true;
         return this.isPruned(set.family);
       }
+      case "add-mark-rule":
+        return operation.step !== "expose" || this.exposure.allowsCapture(operation.rule.family);
       case "delete-mark-rule":
         return this.isPruned(operation.rule.family);
+      case "set-chain":
+      case "delete-chain":
+      case "insert-rule":
+      case "delete-rule":
+        if (!this.hasSets(operation.family)) return false;
+        if (operation.step === "expose") return this.exposure.allowsCapture(operation.family);
+        return operation.step !== "prune" || this.mayPrune(operation);
       default:
         return true;
     }
@@ -86,21 +88,21 @@ export class Preconditions {
     );
   }
 
-  /** An address makes every virtual server on it reachable. */
-  private mayExpose(address: Address, claims: Claims): boolean {
-    const { desired, observed, guards, backlog } = this.now;
-    this.staleAddresses ??= new Set(
-      [...backlog.unsettled].filter(([key]) => !desired.frontEnd(key)).map(([, id]) => id.address),
+  /** A rule stays while it may still guard something. A front end's own rule waits for that front end alone. */
+  private mayPrune(operation: RuleOperation): boolean {
+    const { backlog } = this.now;
+    if (!backlog.hasPendingRemovals) return true;
+    if (operation.kind !== "set-chain" || operation.chain !== NODE_BLOCK_CHAIN) return false;
+    const going = operation.from?.filter((rule) => !operation.rules.includes(rule)) ?? [];
+    return ![...backlog.unsettled.values()].some((id) => going.includes(nodeBlockOf(id)));
+  }
+
+  /** Rules must name sets that exist. */
+  private hasSets(family: Family): boolean {
+    const { desired, observed } = this.now;
+    return Object.values(SETS[family]).every(
+      ({ name, own, role }) => observed.sets.has(name) || (own && !desired.hasNeed(family, role)),
     );
-    if (this.staleAddresses.has(address)) return false;
-    let served = false;
-    for (const key of claims.ownersOf(address)) {
-      const frontEnd = desired.frontEnd(key);
-      if (!frontEnd || !observed.virtuals.has(key)) continue;
-      if (!guards.protect(frontEnd)) return false;
-      served = true;
-    }
-    return served;
   }
 
   /** When an address moves between being bound and being captured, the new way must work first. */

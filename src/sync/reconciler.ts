@@ -9,17 +9,17 @@ import type { ServiceKey } from "../model/objects.js";
 import { attribute } from "../plan/attribution.js";
 import { Guards } from "../plan/guards.js";
 import { ObservedState } from "../plan/observed.js";
-import { inOrder, type Operation, type RuleOperation } from "../plan/operation.js";
+import { inOrder, isRuleOperation, type Operation, type RuleOperation } from "../plan/operation.js";
 import { markEverything, planScope } from "../plan/planner.js";
 import { ALL_TABLES, tablesInUse, USUAL_TABLES } from "../plan/rules.js";
 import { departingReals } from "../plan/servers.js";
 import type { Clock } from "../support/clock.js";
 import { Backlog } from "./backlog.js";
+import type { Circumstances } from "./circumstances.js";
 import { Drains } from "./drains.js";
 import { execute } from "./execute.js";
 import { FlowCleaner } from "./flows.js";
 import type { SyncObserver } from "./observer.js";
-import type { Circumstances } from "./preconditions.js";
 import { READ_BATCH, rereadVirtuals } from "./read.js";
 import { RuleLane } from "./rule-lane.js";
 import { agrees } from "./survey.js";
@@ -102,21 +102,20 @@ export class Reconciler implements Circumstances {
     // Later removals are known by the change that caused them.
     const operations = isFirst ? attribute(inOrder(planned), desired) : planned;
     for (const family of scope.rules) {
-      this.lanes
-        .get(family)
-        ?.review(operations.filter((each): each is RuleOperation => "chain" in each && each.family === family));
+      this.lanes.get(family)?.review(operations.filter(isRuleOperation).filter((each) => each.family === family));
     }
     for (const key of scope.virtuals.keys()) if (desired.frontEnd(key)) observed.ours.add(key);
     for (const each of operations) if (each.kind === "delete-virtual") observed.ours.add(each.key);
 
     const rulesApplied = this.rulesApplied.splice(0);
-    const applied = await execute(this.kernel, operations, scope, this, this.refused);
+    const written = await execute(this.kernel, operations, scope, this, this.refused);
+    const applied = rulesApplied.length === 0 ? written : [...rulesApplied, ...written];
     for (const key of scope.virtuals.keys()) this.afterWriting(key);
     for (const operation of applied) this.flows.notice(operation);
     this.flows.start();
     backlog.endPass();
     if (this.toInspect.size > 0) this.scheduler.wake();
-    return rulesApplied.length === 0 ? applied : [...rulesApplied, ...applied];
+    return applied;
   }
 
   async stop(): Promise<void> {

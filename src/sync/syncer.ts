@@ -253,7 +253,11 @@ export class Syncer {
       if (++done % SERVICES_PER_BREATH === 0) await this.clock.breathe();
     }
     for (const key of keys) this.notices.announceWarnings(key);
-    for (const key of rivals) this.notices.announceWarnings(key);
+    // A front end may have passed to one of these.
+    for (const key of rivals) {
+      this.unprogrammed.add(key);
+      this.notices.announceWarnings(key);
+    }
   }
 
   private learnSchedulerMissing(name: string): boolean {

@@ -46,6 +46,25 @@ export const DAMAGE = [
   "everything",
 ] as const;
 
+const damage = { what: fc.constantFrom(...DAMAGE), pick: fc.nat(50) };
+const refusal = {
+  name: fc.constantFrom(
+    "add-member",
+    "delete-member",
+    "add-real",
+    "update-real",
+    "delete-real",
+    "delete-virtual",
+    "set-chain",
+    "bind-address",
+    "listAddresses",
+    "listVirtuals",
+    "listMembers",
+    "readTable",
+  ),
+  times: fc.constantFrom(1, 5, 30),
+};
+
 const change = fc.oneof(
   { weight: 3, arbitrary: fc.record({ do: fc.constant("put" as const), slot, spec, pods, sliceFirst: fc.boolean() }) },
   { weight: 3, arbitrary: fc.record({ do: fc.constant("endpoints" as const), slot, pods }) },
@@ -76,19 +95,7 @@ const step = fc.oneof(
     weight: 3,
     arbitrary: fc.record({
       do: fc.constant("refuse" as const),
-      name: fc.constantFrom(
-        "add-member",
-        "delete-member",
-        "add-real",
-        "delete-virtual",
-        "set-chain",
-        "bind-address",
-        "listAddresses",
-        "listVirtuals",
-        "listMembers",
-        "readTable",
-      ),
-      times: fc.constantFrom(1, 5, 30),
+      ...refusal,
       thenWaitMs: fc.constantFrom(0, 31_000),
     }),
   },
@@ -101,7 +108,16 @@ const step = fc.oneof(
   { weight: 1, arbitrary: fc.record({ do: fc.constant("restart" as const), switchSemantics: fc.boolean() }) },
   {
     weight: 2,
-    arbitrary: fc.record({ do: fc.constant("damage" as const), what: fc.constantFrom(...DAMAGE), pick: fc.nat(50) }),
+    arbitrary: fc.record({ do: fc.constant("damage" as const), ...damage }),
+  },
+  {
+    weight: 3,
+    arbitrary: fc.record({
+      do: fc.constant("outage" as const),
+      damage: fc.array(fc.record(damage), { maxLength: 2 }),
+      missed: fc.array(change, { maxLength: 3 }),
+      refusal: sometimes(fc.record(refusal)),
+    }),
   },
   { weight: 1, arbitrary: fc.record({ do: fc.constant("foreign" as const), pick: fc.nat(50) }) },
   { weight: 1, arbitrary: fc.record({ do: fc.constant("connections" as const) }) },

@@ -40,15 +40,19 @@ export class Invariants {
     return this.node.kernel.links.addresses("eth0").map(({ address }) => address);
   }
 
-  /** Call before and after a Service changes. */
-  changing(owner: string): void {
-    const keys = this.keysEverAsked.get(owner) ?? new Set();
-    this.keysEverAsked.set(owner, keys);
-    for (const { key } of doorsOf(this.node.store, owner, this.nodeAddresses())) {
-      keys.add(key);
-      this.working.delete(key);
-    }
-    this.synced.delete(owner);
+  /** Call before and after a Service changes. Returns it and its rivals, to which its keys may pass. */
+  changing(owner: string): string[] {
+    const { store } = this.node;
+    const keysOf = (each: string) => doorsOf(store, each, this.nodeAddresses()).map(({ key }) => key);
+    const keys = keysOf(owner);
+    this.keysEverAsked.set(owner, new Set([...(this.keysEverAsked.get(owner) ?? []), ...keys]));
+    for (const key of keys) this.working.delete(key);
+    const affected = [
+      owner,
+      ...[...store.serviceKeys()].filter((each) => keysOf(each).some((key) => keys.includes(key))),
+    ];
+    for (const each of affected) this.synced.delete(each);
+    return affected;
   }
 
   /** The kernel does not say whose a leftover was, so a new syncer answers only for the keys that Services have now. */
@@ -96,9 +100,7 @@ export class Invariants {
       const door = doorsOf(view, frontEnd.service, desired.nodePortAddresses).find((each) => each.key === key);
       if (door) this.told.set(key, { ...door, endpoints });
     }
-    // A known limit: the routing rule, once put back, revives every unbound address with the guards it had before.
-    const revives = this.damaged && write.kind === "add-mark-rule";
-    const doors = this.blind || revives ? [] : [...this.told.values()].filter((door) => mayAffect(write, door));
+    const doors = this.blind ? [] : [...this.told.values()].filter((door) => mayAffect(write, door));
     this.safeBefore = doors.flatMap((door) =>
       door.clients.filter((client) => !this.unsafe(door, client)).map((client): [Door, string] => [door, client]),
     );

@@ -1,5 +1,6 @@
 // `make simulate`: many histories on every core, in batches whose seeds are printed so that a failure can be replayed.
 import { once } from "node:events";
+import { readFileSync } from "node:fs";
 import { availableParallelism } from "node:os";
 import { parseArgs } from "node:util";
 import { isMainThread, parentPort, Worker, workerData } from "node:worker_threads";
@@ -33,8 +34,13 @@ async function main(): Promise<number> {
       runs: { type: "string", default: "100000" },
       seed: { type: "string", default: String(Date.now() % 1e9) },
       jobs: { type: "string", default: String(availableParallelism()) },
+      narrate: { type: "string" },
     },
   });
+  if (values.narrate !== undefined) {
+    await simulate(JSON.parse(readFileSync(values.narrate, "utf8")), (event) => console.log(JSON.stringify(event)));
+    return 0;
+  }
   const [runs, seed] = [wholeNumber("runs", values.runs), wholeNumber("seed", values.seed, 0)];
   const batches = range(Math.ceil(runs / BATCH))
     .map((index): Batch => ({ seed: seed + index, numRuns: Math.min(BATCH, runs - index * BATCH) }))

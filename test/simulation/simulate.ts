@@ -13,9 +13,12 @@ import { damageWrites, foreignWrites, isForeign } from "./outsiders.js";
 type Answer = InjectedFailure | undefined | Promise<undefined>;
 const LONGEST_BACKOFF_MS = 60_000;
 
-/** Returns every write that reached the kernel, from us or from outside. Each inner list is one transaction. */
-export async function simulate(history: History): Promise<Write[][]> {
-  const simulation = new Simulation(history);
+/**
+ * Returns every write that reached the kernel, from us or from outside. Each inner list is one transaction.
+ * `narrate` hears of each step, write and injected failure.
+ */
+export async function simulate(history: History, narrate?: (event: object) => void): Promise<Write[][]> {
+  const simulation = new Simulation(history, narrate);
   await simulation.play();
   return simulation.log;
 }
@@ -32,7 +35,10 @@ class Simulation {
   private skipInDump = false;
   private created = 0;
 
-  constructor(private readonly history: History) {
+  constructor(
+    private readonly history: History,
+    private readonly narrate: ((event: object) => void) | undefined,
+  ) {
     const { semantics, drainTimeoutMs } = history;
     const node = (this.node = new TestNode({ settings: { semantics, drainTimeoutMs } }));
     this.invariants = new Invariants(node);
@@ -66,6 +72,7 @@ class Simulation {
   async play(): Promise<void> {
     await this.node.restart();
     for (const step of this.history.steps) {
+      this.narrate?.(step);
       await this.take(step);
       // A new syncer remembers nothing until its first read has succeeded.
       if (this.node.syncer.status().lastSyncedAt === undefined) this.noteUnprovable();
@@ -93,11 +100,9 @@ class Simulation {
           ++seen > step.after && seen <= step.after + step.times ? { fail: step.code, landed: step.landed } : undefined,
         );
       }
-      case "refuse": {
-        let seen = 0;
-        this.trap(({ name }) => (name === step.name && ++seen <= step.times ? { fail: "failed" } : undefined));
+      case "refuse":
+        this.refuse(step);
         return this.wait(step.thenWaitMs);
-      }
       case "stall": {
         let seen = 0;
         const stall = () => new Promise<undefined>((resolve) => node.clock.after(step.ms, () => resolve(undefined)));
@@ -121,6 +126,15 @@ class Simulation {
         invariants.disturbed();
         return this.outside(damageWrites(node.kernel, step.what, step.pick));
       }
+      case "outage":
+        // The next syncer reads the whole kernel, so it answers for every write of its repair.
+        node.kill();
+        invariants.damaged = true;
+        invariants.disturbed();
+        for (const { what, pick } of step.damage) this.outside(damageWrites(node.kernel, what, pick));
+        for (const change of step.missed) for (const part of this.partsOf(change)) part();
+        if (step.refusal) this.refuse(step.refusal);
+        return this.restart();
       case "foreign":
         this.outside(foreignWrites(node.kernel, step.pick));
         return invariants.foreignChanged();
@@ -137,29 +151,29 @@ class Simulation {
   }
 
   private async change(changes: readonly Change[], pauseBetween: boolean): Promise<void> {
-    const { node, invariants } = this;
     for (const change of changes) {
-      const key = keyOf(change.slot);
-      const slices = () => change.do !== "delete" && node.put(...slicesOf(change.slot, change.pods));
-      const createdAt = node.store.service(key)?.createdAt ?? ++this.created;
-      const service = () =>
-        change.do === "put" ? node.put(serviceOf(change.slot, change.spec, createdAt)) : node.store.deleteService(key);
-      const parts =
-        change.do === "put"
-          ? change.sliceFirst
-            ? [slices, service]
-            : [service, slices]
-          : change.do === "delete"
-            ? [service]
-            : [slices];
-      for (const part of parts) {
+      for (const part of this.partsOf(change)) {
         if (pauseBetween || change === changes[0]) await this.wait(1);
-        invariants.changing(key);
-        this.changedAt.set(key, node.clock.now());
         part();
-        invariants.changing(key);
       }
     }
+  }
+
+  /** A Service and its slices arrive as separate events. */
+  private partsOf(change: Change): (() => void)[] {
+    const { node, invariants } = this;
+    const key = keyOf(change.slot);
+    const event = (action: () => void) => (): void => {
+      const before = invariants.changing(key);
+      action();
+      for (const each of [...before, ...invariants.changing(key)]) this.changedAt.set(each, node.clock.now());
+    };
+    if (change.do === "delete") return [event(() => node.store.deleteService(key))];
+    const slices = event(() => node.put(...slicesOf(change.slot, change.pods)));
+    if (change.do === "endpoints") return [slices];
+    const createdAt = node.store.service(key)?.createdAt ?? ++this.created;
+    const service = event(() => node.put(serviceOf(change.slot, change.spec, createdAt)));
+    return change.sliceFirst ? [slices, service] : [service, slices];
   }
 
   /** Ends with the invariants checked, and with a new syncer if the old one crashed. */
@@ -179,6 +193,7 @@ class Simulation {
   }
 
   private async restart(semantics = this.node.settings.semantics): Promise<void> {
+    this.narrate?.({ starts: semantics });
     this.crashed = false;
     this.changedAt.clear();
     this.noteUnprovable();
@@ -240,22 +255,28 @@ class Simulation {
     this.traps.push(trap);
   }
 
+  private refuse({ name, times }: { name: string; times: number }): void {
+    let seen = 0;
+    this.trap((request) => (request.name === name && ++seen <= times ? { fail: "failed" } : undefined));
+  }
+
   private intercept(request: FakeRequest): Answer {
     const answer = this.traps.map((trap) => trap(request)).find(Boolean);
     if (this.crashed) return new Promise(() => undefined);
     const { write } = request;
     const reaches = (): undefined => {
       if (write === undefined) return;
-      this.log.push([write]);
+      this.record([write]);
       this.check(() => this.invariants.beforeWrite(write));
     };
     if (answer instanceof Promise) return answer.then(reaches);
     if (answer === undefined || answer.landed) reaches();
+    if (answer) this.narrate?.({ ...answer, request: write ?? request.name });
     return answer;
   }
 
   private observe(transaction: Write[], commit: () => void): void {
-    this.log.push(transaction);
+    this.record(transaction);
     this.check(() => this.invariants.beforeWrite(transaction[0]!));
     commit();
     this.check(() => this.invariants.afterWrite(transaction[0]!));
@@ -272,7 +293,12 @@ class Simulation {
 
   private outside(writes: Write[]): void {
     this.node.kernel.applyNow(writes);
-    for (const write of writes) this.log.push([write]);
+    for (const write of writes) this.record([write]);
+  }
+
+  private record(transaction: Write[]): void {
+    this.log.push(transaction);
+    for (const write of transaction) this.narrate?.(write);
   }
 
   private setConnections(count: number): void {

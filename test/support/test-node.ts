@@ -48,11 +48,15 @@ export class TestNode {
     return node;
   }
 
-  /** The old syncer's clock is never advanced again, which ends it as abruptly as `kill -9`. */
-  async restart(settings: Partial<ProxySettings> = {}): Promise<void> {
+  /** The syncer's clock is never advanced again, which ends it as abruptly as `kill -9`. */
+  kill(): void {
     this.unsubscribe?.();
-    this.settings = { ...this.settings, ...settings };
     this.clock = new VirtualClock();
+  }
+
+  async restart(settings: Partial<ProxySettings> = {}): Promise<void> {
+    this.kill();
+    this.settings = { ...this.settings, ...settings };
     const syncer = (this.syncer = new Syncer({
       kernel: this.kernel,
       cluster: this.store,
