@@ -5,13 +5,13 @@ import { IPV4, networkOf, NETWORKS } from "../../hack/lab/topology.js";
 import { PATIENCE_MS, until } from "../../hack/lab/wait.js";
 import { hasNoChanges, succeeds } from "./support/commands.js";
 import { kernelChecks, lines } from "./support/kernel.js";
-import { eventuallySame, packetChecks } from "./support/packets.js";
+import { eventuallySame, packetChecks, SILENCE_MS } from "./support/packets.js";
 import { EXTERNAL_LOCAL } from "./support/stage.js";
 import { bystanders } from "./support/traffic.js";
 
 const lab = await enterLab();
 const { node } = lab;
-const { reaches, getsNoAnswer, hold, staysOn } = packetChecks(lab);
+const { reaches, getsNoAnswer, hold, staysOn, movesTo } = packetChecks(lab);
 const { everything, hasWeights, sysctl } = kernelChecks(lab);
 
 const DNS_CACHE = "169.254.20.10";
@@ -133,6 +133,28 @@ t.test("whatever a firewall reload wipes comes back, once", async (t) => {
   }
   for (const target of targets) await reaches(t, target, [networkOf(target.address).remote1]);
 });
+
+t.test(
+  "a lost routing rule comes back behind new source ranges, and frees the flows that began without it",
+  async (t) => {
+    const service = await lab.service([IPV4.remote1], { protocol: "UDP", ingress: IPV4.external(2) });
+    const barred = { ...service.loadBalancer("outside"), sender: IPV4.outside2, timeoutMs: 100 };
+    await reaches(t, service.loadBalancer("outside"), [IPV4.remote1]);
+    await proxy.stop();
+    await node.sh("ip rule del table 18790");
+    await service.patch({ spec: { loadBalancerSourceRanges: [`${IPV4.outside}/32`] } });
+    const flow = await node.hold({ ...service.loadBalancer("outside"), timeoutMs: SILENCE_MS });
+    t.equal((await flow.ask()).source, undefined, "at first nothing answers");
+
+    const stream = await node.startTraffic({ ...barred, held: false, pauseMs: 0 });
+    proxy = await lab.startProxy(`${FLAGS} --semantics strict`);
+    await movesTo(t, flow, IPV4.remote1);
+    await stream.close();
+    const { answers, failures } = await stream.tally();
+    t.not(Object.keys(failures).length, 0, "a client outside the ranges kept trying");
+    t.strictSame(answers, {}, "and never got in");
+  },
+);
 
 t.test("cleanup removes all that is ours and nothing else, twice in a row", async (t) => {
   await proxy.stop();
