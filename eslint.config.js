@@ -23,7 +23,9 @@ const PURE = ["model", "desired", "plan"];
 
 function layerRules(layer, allowed) {
   const forbidden = [...Object.keys(LAYERS), "cli"].filter((other) => other !== layer && !allowed.includes(other));
-  const patterns = [{ regex: `^(\\.\\./)+(${forbidden.join("|")})/`, message: `${layer} may not import that layer.` }];
+  // support/text.ts is pure, so every layer may use it.
+  const regex = `^(\\.\\./)+(?!support/text\\.js)(${forbidden.join("|")})/`;
+  const patterns = [{ regex, message: `${layer} may not import that layer.` }];
   const rules = { "no-restricted-imports": ["error", { patterns }] };
   if (PURE.includes(layer)) {
     patterns.push({ regex: "^[^.]", message: `${layer} is pure: it imports no package and no Node module.` });

@@ -23,4 +23,4 @@ export function paint(style: keyof typeof STYLES, text: string): string {
   return useColour() ? `\u001b[${STYLES[style]}m${text}\u001b[0m` : text;
 }
 
-export const paintPlan: Paint = (part, text) => paint(PLAN_STYLES[part], inert(text));
+export const paintPlan: Paint = (part, text) => paint(PLAN_STYLES[part], text);

@@ -1,4 +1,5 @@
 import type { ServiceKey } from "../model/objects.js";
+import { inert } from "../support/text.js";
 import { changesOf, type Action, type Change } from "./changes.js";
 import type { Operation } from "./operation.js";
 
@@ -19,7 +20,9 @@ export function formatPlan(operations: readonly Operation[], paint: Paint = (_, 
   if (operations.length === 0) return "No changes.\n";
   const groups = groupChanges(operations);
   const blocks = groups.map(({ heading, changes }) =>
-    [paint("heading", heading), ...changes.map((change) => paint(change.action, formatChange(change)))].join("\n"),
+    [paint("heading", inert(heading)), ...changes.map((change) => paint(change.action, formatChange(change)))].join(
+      "\n",
+    ),
   );
   const totals = countChanges(groups.flatMap(({ changes }) => changes));
   return `${blocks.join("\n\n")}\n\nPlan: ${totals.add} to add, ${totals.change} to change, ${totals.remove} to remove.\n`;
@@ -27,7 +30,7 @@ export function formatPlan(operations: readonly Operation[], paint: Paint = (_, 
 
 /** Rules and set names can come from anyone with root, so control characters are kept from the terminal. */
 export function formatChange({ action, text }: Change): string {
-  return `${SIGNS[action]} ${text.replace(/\p{Cc}/gu, "?")}`;
+  return `${SIGNS[action]} ${inert(text)}`;
 }
 
 /** Sorted by heading. Within a group, changes keep the order in which they are written. */
@@ -35,7 +38,7 @@ export function groupChanges(operations: readonly Operation[]): ChangeGroup[] {
   const groups = new Map<ServiceKey, Change[]>();
   for (const operation of operations) {
     const isLeftover = "key" in operation || "member" in operation || "address" in operation;
-    const heading = operation.service?.replace(/\p{Cc}/gu, "?") ?? (isLeftover ? UNCLAIMED : SHARED);
+    const heading = operation.service ?? (isLeftover ? UNCLAIMED : SHARED);
     const changes = groups.get(heading) ?? [];
     for (const change of changesOf(operation)) changes.push(change);
     groups.set(heading, changes);

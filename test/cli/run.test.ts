@@ -4,7 +4,7 @@ import { cpSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import t, { type Test } from "tap";
 import { COMMANDS } from "../../src/cli/commands.js";
-import { paintPlan, useColour } from "../../src/cli/terminal.js";
+import { useColour } from "../../src/cli/terminal.js";
 import { ANY_PORTS, configOf, freePort, portIn, request, until } from "../daemon/support.js";
 
 function launch(t: Test, ...args: string[]) {
@@ -113,8 +113,4 @@ t.test("colour is for terminals that want it", async (t) => {
   t.ok(useColour({ isTTY: true }, { NO_COLOR: "" }));
   t.notOk(useColour({ isTTY: true }, { NO_COLOR: "1" }));
   t.notOk(useColour({}, {}));
-});
-
-t.test("a plan cannot reorder the text on a terminal", async (t) => {
-  t.match(paintPlan("heading", "shop/a\u202eb"), "shop/a\\u202eb");
 });

@@ -28,6 +28,13 @@ function writeOf(change: ChangeJson): Write {
   return { ...change, ...(kind === "set-chain" && { rules: to }) } as unknown as Write;
 }
 
+await t.test("names and rules cannot forge a line of the plan, or reorder one", async (t) => {
+  const hostile = "a\n+ b\u001b[2J\u202e";
+  const text = formatPlan([{ kind: "destroy-set", step: "dismantle", service: hostile, set: hostile }]);
+  t.equal(text.split("\n").length, 5);
+  t.match(text, /^[ -~\n]+$/);
+});
+
 await t.test("applying a printed plan leaves an empty plan", async (t) => {
   const world = fc.record({
     semantics: fc.constantFrom("compatible" as const, "strict" as const),

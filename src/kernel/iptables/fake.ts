@@ -60,11 +60,6 @@ export class FakeIptables implements Iptables {
     }
   }
 
-  /** Puts a whole table in place, unchecked. An empty map plays `iptables -F; iptables -X`. */
-  putTable(family: Family, table: TableName, chains: Table): void {
-    this.#tables.set(`${family} ${table}`, new Map([...emptyTable(table), ...chains]));
-  }
-
   table(family: Family, table: TableName): Table {
     return this.#tables.get(`${family} ${table}`) ?? emptyTable(table);
   }
