@@ -37,13 +37,14 @@ export interface Jump {
 export const NODE_BLOCK_CHAIN = "KUBE-IPVS-OUT-FILTER";
 /** Holds each detour's `dispatch`, in no particular order. */
 export const DISPATCH_CHAIN = `${OWN_PREFIX}DETOURS`;
+/** Marks the packets for unbound addresses. */
+export const CAPTURE_CHAIN = `${OWN_PREFIX}CAPTURE`;
 
-const CAPTURE = `${OWN_PREFIX}CAPTURE`;
 const RELEASE = `${OWN_PREFIX}RELEASE`;
 const DETOURED = `${OWN_PREFIX}RELEASE-DETOURED`;
 const RANGES = `${OWN_PREFIX}SOURCE-RANGES`;
 /** The chains that an unbound address depends on. */
-export const CAPTURE_CHAINS: readonly string[] = [CAPTURE, RELEASE, DETOURED, RANGES];
+export const CAPTURE_CHAINS: readonly string[] = [CAPTURE_CHAIN, RELEASE, DETOURED, RANGES];
 export const MARK_MASQ = "KUBE-MARK-MASQ";
 
 /** Ahead of every network plugin's rules. The table holds only Service addresses, so it takes nothing from them. */
@@ -55,12 +56,12 @@ function jump(table: TableName, from: string, to: string, comment: string): Jump
 
 /** In order of insertion: each goes on top of its chain. A jump is wanted while its target is. */
 export const JUMPS: readonly Jump[] = [
-  jump("raw", "PREROUTING", CAPTURE, "ipvs-proxy unbound addresses"),
+  jump("raw", "PREROUTING", CAPTURE_CHAIN, "ipvs-proxy unbound addresses"),
   jump("raw", "PREROUTING", RANGES, "ipvs-proxy source ranges"),
   jump("raw", "OUTPUT", RELEASE, "ipvs-proxy unbound addresses"),
   jump("raw", "OUTPUT", RANGES, "ipvs-proxy source ranges"),
   jump("mangle", "PREROUTING", DETOURED, "ipvs-proxy unbound addresses"),
-  jump("mangle", "OUTPUT", CAPTURE, "ipvs-proxy unbound addresses"),
+  jump("mangle", "OUTPUT", CAPTURE_CHAIN, "ipvs-proxy unbound addresses"),
   jump("mangle", "POSTROUTING", RELEASE, "ipvs-proxy unbound addresses"),
   jump("nat", "OUTPUT", "KUBE-SERVICES", "kubernetes service portals"),
   jump("nat", "PREROUTING", "KUBE-SERVICES", "kubernetes service portals"),
@@ -241,10 +242,10 @@ function earlyChains({ node, family, inSet, notInSet }: Vocabulary): SharedChain
   return [
     { table: "raw", name: RANGES, need: "checkedEarly", rules: ranges },
     // Path MTU discovery for replies needs the router's complaint to reach IPVS as well.
-    { table: "raw", name: CAPTURE, need: "capture", rules: [...ports, always(tooBig, capture)] },
+    { table: "raw", name: CAPTURE_CHAIN, need: "capture", rules: [...ports, always(tooBig, capture)] },
     { table: "raw", name: RELEASE, need: "capture", rules: [always(release)] },
     { table: "mangle", name: DETOURED, need: "capture", rules: [always(translated, release)] },
-    { table: "mangle", name: CAPTURE, need: "capture", rules: sent },
+    { table: "mangle", name: CAPTURE_CHAIN, need: "capture", rules: sent },
     { table: "mangle", name: RELEASE, need: "capture", rules: [always(release)] },
   ];
 }

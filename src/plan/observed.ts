@@ -103,11 +103,6 @@ export class ObservedState {
     return managed;
   }
 
-  hasCaptured(family: Family): boolean {
-    for (const address of this.captured.entries()) if (familyOf(address) === family) return true;
-    return false;
-  }
-
   prefixLengthOf(address: Address): number {
     return this.oddPrefixes.get(address) ?? hostPrefixLength(familyOf(address));
   }

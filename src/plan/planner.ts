@@ -7,6 +7,7 @@ import type { Address } from "../model/address.js";
 import { CAPTURE_TABLE, SERVICE_DEVICE } from "../model/network.js";
 import type { ClusterView, ServiceKey } from "../model/objects.js";
 import { attribute } from "./attribution.js";
+import { isCaptureDown } from "./capture.js";
 import { sameMarkRule, type ObservedState } from "./observed.js";
 import { inOrder, type Operation } from "./operation.js";
 import { ownership } from "./ownership.js";
@@ -96,10 +97,8 @@ function planMarkRules(desired: DesiredState, observed: ObservedState, operation
   const wanted = families.map((family) => captureRule(desired.node, family));
   for (const rule of wanted) {
     if (observed.markRules.some((held) => sameMarkRule(held, rule))) continue;
-    // Beside an old rule it revives nothing, and must be there before the chains set the new mark.
-    const revives =
-      observed.hasCaptured(rule.family) && !observed.markRules.some((held) => held.family === rule.family);
-    operations.push({ kind: "add-mark-rule", step: revives ? "expose" : "prepare", service: undefined, rule });
+    const step = isCaptureDown(observed, rule.family) ? "expose" : "prepare";
+    operations.push({ kind: "add-mark-rule", step, service: undefined, rule });
   }
   for (const rule of observed.markRules) {
     if (!observed.families.includes(rule.family) || wanted.some((each) => sameMarkRule(each, rule))) continue;

@@ -1,12 +1,20 @@
 // Plans one family's iptables rules. What is missing is added early; what is surplus goes only after its traffic has.
 import { DETOUR_CHAIN_PREFIX } from "../desired/detour.js";
 import type { FrontEnd, Need } from "../desired/front-end.js";
-import { DISPATCH_CHAIN, JUMPS, NODE_BLOCK_CHAIN, sharedChains, type SharedChain } from "../desired/rules.js";
+import {
+  CAPTURE_CHAIN,
+  DISPATCH_CHAIN,
+  JUMPS,
+  NODE_BLOCK_CHAIN,
+  sharedChains,
+  type SharedChain,
+} from "../desired/rules.js";
 import { OWN_PREFIX, SETS } from "../desired/sets.js";
 import type { DesiredState } from "../desired/state.js";
 import type { Family } from "../model/address.js";
 import { withoutComments, type Rule, type Table, type TableName } from "../model/iptables.js";
 import type { ServiceKey } from "../model/objects.js";
+import { isCaptureDown } from "./capture.js";
 import type { ObservedState } from "./observed.js";
 import type { RuleOperation, Step } from "./operation.js";
 
@@ -36,9 +44,8 @@ export function tablesInUse(
 export function planRules(desired: DesiredState, observed: ObservedState, family: Family): RuleOperation[] {
   const chains = sharedChains(desired.node, family);
   const frontEnds = desired.frontEndsWithRules(family);
-  // Where routes exist already, mending a capture chain brings their addresses back to life.
-  const stepOf = ({ need }: SharedChain): Step =>
-    need === "capture" && observed.hasCaptured(family) ? "expose" : "rules";
+  const stepOf = ({ table, name }: SharedChain): Step =>
+    table === "raw" && name === CAPTURE_CHAIN && isCaptureDown(observed, family) ? "expose" : "rules";
   return tablesInUse(desired, observed, family).flatMap((name) => {
     const table = observed.table(family, name);
     if (table === undefined) return [];

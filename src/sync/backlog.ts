@@ -34,6 +34,7 @@ export class Backlog {
   readonly unread = new Set<VirtualKey>();
   private parked = new Scope();
   private parkedRemovals = false;
+  private pass: "none" | "running" | "releases" = "none";
   /** One backoff per Service, and one for all that has none. */
   private readonly retries = new Map<ServiceKey | undefined, Retry>();
   private readonly offered = new Set<Retry>();
@@ -76,7 +77,12 @@ export class Backlog {
     this.unsettled.set(key, id);
   }
 
+  /** During a pass it waits for the end, since what is parked later may depend on what is parked now. */
   release(): void {
+    if (this.pass !== "none") {
+      this.pass = "releases";
+      return;
+    }
     if (this.parked.isEmpty) return;
     const scope = this.parked;
     this.parked = new Scope();
@@ -114,6 +120,7 @@ export class Backlog {
 
   /** All that was requeued is now in `scope`. */
   beginPass(scope: Scope): void {
+    this.pass = "running";
     for (const key of this.unsettled.size > 0 ? scope.virtuals.keys() : []) {
       this.unsettled.delete(key);
       this.unread.delete(key);
@@ -124,11 +131,12 @@ export class Backlog {
 
   /** Forgets the failures that were retried and did not come back. */
   endPass(): void {
-    if (this.offered.size === 0) return;
-    const before = this.retries.size;
-    for (const [service, retry] of this.retries) if (this.offered.has(retry)) this.retries.delete(service);
+    const releases = this.pass === "releases" || this.offered.size > 0;
+    this.pass = "none";
+    for (const [service, retry] of this.offered.size > 0 ? this.retries : [])
+      if (this.offered.has(retry)) this.retries.delete(service);
     this.offered.clear();
-    if (this.retries.size < before) this.release();
+    if (releases) this.release();
   }
 
   stop(): void {

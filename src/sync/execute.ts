@@ -3,8 +3,11 @@ import type { FrontEnd } from "../desired/front-end.js";
 import type { Scope } from "../desired/scope.js";
 import type { Kernel } from "../kernel/kernel.js";
 import type { Family } from "../model/address.js";
+import { CAPTURE_TABLE } from "../model/network.js";
+import { isCaptureDown } from "../plan/capture.js";
 import { bySteps, isRuleOperation, STEPS, type Operation, type RuleOperation } from "../plan/operation.js";
 import type { Circumstances } from "./circumstances.js";
+import { Exposure } from "./exposure.js";
 import { Preconditions } from "./preconditions.js";
 import { write, type Refusal } from "./write.js";
 
@@ -19,13 +22,25 @@ export async function execute(
   const steps = bySteps(operations);
   const applied: Operation[][] = [];
   const spokenFor = new Set<Family>();
-  let reopened = false;
+  const send = async (batch: readonly Operation[]): Promise<Operation[]> => {
+    const outcome = await write(kernel, batch);
+    for (const operation of outcome.applied) now.observed.record(operation);
+    for (const refusal of outcome.refused) {
+      now.observed.doubt(refusal.operation);
+      refused(refusal);
+    }
+    applied.push(outcome.applied);
+    return outcome.applied;
+  };
+
   let shut: FrontEnd[] = [];
   for (const step of STEPS) {
     if (step === "serve") shut = holdUnguarded(scope, now);
     if (step === "detours") for (const each of shut) if (!now.guards.protect(each)) hold(each, now);
     const batch = steps.get(step);
     if (batch === undefined) continue;
+    const seals = step === "expose" ? sealUnsafeRoutes(batch, spokenFor, now) : [];
+    if (seals.length > 0) for (const operation of await send(seals)) now.backlog.park(operation);
 
     const preconditions = new Preconditions(now);
     startRules(batch.filter(isRuleOperation), spokenFor, preconditions, now);
@@ -33,18 +48,36 @@ export async function execute(
     const skipped: Operation[] = [];
     for (const each of batch) if (!isRuleOperation(each)) (preconditions.allow(each) ? allowed : skipped).push(each);
     for (const operation of skipped) now.backlog.park(operation);
-    const outcome = await write(kernel, allowed);
-    for (const operation of outcome.applied) now.observed.record(operation);
-    for (const refusal of outcome.refused) {
-      now.observed.doubt(refusal.operation);
-      refused(refusal);
-    }
+    const written = await send(allowed);
     // Addresses and front ends may have been waiting for their way in.
-    if (step === "expose" && outcome.applied.some((each) => !("address" in each))) reopened = true;
-    applied.push(outcome.applied);
+    if (step === "expose" && written.some((each) => !("address" in each))) now.backlog.release();
   }
-  if (reopened) now.backlog.release();
   return ([] as Operation[]).concat(...applied);
+}
+
+/**
+ * Before a family's capture is mended, takes away the routes of addresses that are not safe to reach, so that they hold
+ * up no other. They are down already, and come back like new ones.
+ */
+function sealUnsafeRoutes(
+  batch: readonly Operation[],
+  spokenFor: ReadonlySet<Family>,
+  now: Circumstances,
+): Operation[] {
+  const mends =
+    (family: Family) =>
+    (operation: Operation): boolean =>
+      operation.kind === "add-mark-rule"
+        ? operation.rule.family === family
+        : isRuleOperation(operation) && operation.family === family && !spokenFor.has(family);
+  const { desired, observed } = now;
+  return observed.families
+    .filter((family) => batch.some(mends(family)) && isCaptureDown(observed, family))
+    .flatMap((family) => new Exposure(now).unsafeRoutes(family))
+    .map((address) => {
+      const service = desired.firstOwner(desired.captured, address);
+      return { kind: "delete-local-route", step: "prepare", service, table: CAPTURE_TABLE, address };
+    });
 }
 
 /** Returns those that go ahead although their way in is broken: it is mended only once their servers are right. */

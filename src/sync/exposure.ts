@@ -2,9 +2,11 @@
 import type { Claims } from "../desired/claims.js";
 import type { FrontEnd } from "../desired/front-end.js";
 import { portMember, SETS } from "../desired/sets.js";
-import { familyOf, type Address, type Family } from "../model/address.js";
+import type { Address, Family } from "../model/address.js";
 import type { Member } from "../model/ipset.js";
-import type { VirtualKey } from "../model/ipvs.js";
+import type { RealKey, VirtualKey } from "../model/ipvs.js";
+import { capturedAddresses } from "../plan/capture.js";
+import type { ObservedVirtual } from "../plan/observed.js";
 import { departingReals } from "../plan/servers.js";
 import { subjectOfRange } from "../plan/sets.js";
 import type { Circumstances } from "./circumstances.js";
@@ -15,7 +17,6 @@ export class Exposure {
   private staleAddresses: Set<Address> | undefined;
   /** The front ends that still admit a range which they no longer list. */
   private tooOpen: Set<Member> | undefined;
-  private readonly families = new Map<Family, boolean>();
 
   constructor(private readonly now: Circumstances) {}
 
@@ -32,13 +33,9 @@ export class Exposure {
     return served && this.isSafeAddress(address);
   }
 
-  /** The mark rule and the capture chains serve every unbound address of their family. */
-  allowsCapture(family: Family): boolean {
-    const allowed =
-      this.families.get(family) ??
-      [...this.now.observed.captured.entries()].every((each) => familyOf(each) !== family || this.isSafeAddress(each));
-    this.families.set(family, allowed);
-    return allowed;
+  /** The unbound addresses that would not be safe, were their family's capture mended now. */
+  unsafeRoutes(family: Family): Address[] {
+    return capturedAddresses(this.now.observed, family).filter((address) => !this.isSafeAddress(address));
   }
 
   allowsServers(keys: Iterable<VirtualKey>): boolean {
@@ -64,12 +61,7 @@ export class Exposure {
     const frontEnd = desired.frontEnd(key);
     const held = observed.virtuals.get(key);
     if (!frontEnd || !held) return true;
-    return (
-      guards.protectOnceOpen(frontEnd) &&
-      !this.isTooOpen(frontEnd) &&
-      // The guards are made for the endpoints that it should have.
-      departingReals(frontEnd, held).every(({ real }) => real.weight === 0)
-    );
+    return guards.protectOnceOpen(frontEnd) && !this.isTooOpen(frontEnd) && !strandsClients(frontEnd, held);
   }
 
   private isTooOpen({ members, virtual }: FrontEnd): boolean {
@@ -85,4 +77,11 @@ export class Exposure {
     );
     return this.tooOpen.has(portMember(virtual));
   }
+}
+
+/** Under a Local policy nothing is masqueraded, so a leftover real server on another node would answer past this one. */
+function strandsClients(frontEnd: FrontEnd, held: ObservedVirtual): boolean {
+  if (!frontEnd.members.some(({ set }) => set.exempts || set.role === "externalIpLocal")) return false;
+  const isLocal = (key: RealKey): boolean => frontEnd.candidates.some((each) => each.key === key && each.local);
+  return departingReals(frontEnd, held).some(({ key, real }) => real.weight > 0 && !isLocal(key));
 }

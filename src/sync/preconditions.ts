@@ -1,10 +1,11 @@
 // Whether an operation may go ahead, given what earlier steps achieved. What depends on a failed step is skipped.
 import { isServing } from "../desired/endpoints.js";
 import { nodeBlockOf } from "../desired/front-end.js";
-import { NODE_BLOCK_CHAIN } from "../desired/rules.js";
+import { CAPTURE_CHAIN, captureRule, NODE_BLOCK_CHAIN } from "../desired/rules.js";
 import { KNOWN_SETS, portMember, SETS, type KnownSet } from "../desired/sets.js";
 import type { Address, Family } from "../model/address.js";
 import type { Member } from "../model/ipset.js";
+import { sameMarkRule } from "../plan/observed.js";
 import type { IpvsOperation, Operation, RuleOperation } from "../plan/operation.js";
 import { planRules, tablesInUse } from "../plan/rules.js";
 import { isUsable } from "../plan/sets.js";
@@ -60,7 +61,7 @@ export class Preconditions {
         return this.isPruned(set.family);
       }
       case "add-mark-rule":
-        return operation.step !== "expose" || this.exposure.allowsCapture(operation.rule.family);
+        return operation.step !== "expose" || this.exposure.unsafeRoutes(operation.rule.family).length === 0;
       case "delete-mark-rule":
         return this.isPruned(operation.rule.family);
       case "set-chain":
@@ -68,7 +69,9 @@ export class Preconditions {
       case "insert-rule":
       case "delete-rule":
         if (!this.hasSets(operation.family)) return false;
-        if (operation.step === "expose") return this.exposure.allowsCapture(operation.family);
+        if (operation.step === "expose") return this.exposure.unsafeRoutes(operation.family).length === 0;
+        if (operation.step === "rules" && operation.chain === CAPTURE_CHAIN)
+          return !this.awaitsMarkRule(operation.family);
         return operation.step !== "prune" || this.mayPrune(operation);
       default:
         return true;
@@ -95,6 +98,12 @@ export class Preconditions {
     if (operation.kind !== "set-chain" || operation.chain !== NODE_BLOCK_CHAIN) return false;
     const going = operation.from?.filter((rule) => !operation.rules.includes(rule)) ?? [];
     return ![...backlog.unsettled.values()].some((id) => going.includes(nodeBlockOf(id)));
+  }
+
+  /** When the capture bit changes, packets keep the old mark until the new one is routed. */
+  private awaitsMarkRule(family: Family): boolean {
+    const held = this.now.observed.markRules.filter((rule) => rule.family === family);
+    return held.length > 0 && !held.some((rule) => sameMarkRule(rule, captureRule(this.now.desired.node, family)));
   }
 
   /** Rules must name sets that exist. */

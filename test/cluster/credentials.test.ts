@@ -143,6 +143,15 @@ t.test("an exec plugin runs again only when its token expires or is refused", as
   );
 });
 
+t.test("an exec plugin that hangs is given up on", async (t) => {
+  const { as, clock } = await setUp(t);
+  let settled = false;
+  const hanging = as({ exec: { command: process.execPath, args: ["-e", "setTimeout(() => {}, 60_000)"] } });
+  const refusal = t.rejects(hanging, /gave no answer in 60 s/).finally(() => (settled = true));
+  while (!settled) await clock.advance(10_000);
+  await refusal;
+});
+
 t.test("a broken kubeconfig is explained, and no secret is repeated", async (t) => {
   const { dir, as, open } = await setUp(t);
   const plugin = (script: string) => ({ exec: { command: process.execPath, args: ["-e", script] } });
@@ -155,6 +164,7 @@ t.test("a broken kubeconfig is explained, and no secret is repeated", async (t) 
     [{ exec: { command: "./absent", installHint: "see the wiki" } }, /cannot be run \(ENOENT\): see the wiki/],
     [plugin(`console.log("${SECRET}")`), /did not print JSON/],
     [plugin(`console.log("${SECRET}"); process.exitCode = 3`), /failed with status 3/],
+    [plugin(`console.log("${SECRET}".repeat(1e5))`), /printed more than 1 MiB/],
   ];
   for (const [user, message] of users) await refusedWithoutSecret(t, as(user), message);
   await refusedWithoutSecret(t, (await as({ token: `${SECRET}\nx` })).get(NODES), /Invalid character/);

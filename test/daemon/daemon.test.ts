@@ -3,7 +3,7 @@ import t, { type Test } from "tap";
 import { whenAborted } from "../../src/daemon/abort.js";
 import { Daemon, type DaemonOptions } from "../../src/daemon/daemon.js";
 import { FakeKernel } from "../../src/kernel/fake.js";
-import { FakeApiServer } from "../support/api-server.js";
+import { FakeApiServer, refuse, TOKEN } from "../support/api-server.js";
 import { rawNode, rawService, rawSlice } from "../support/api-server-objects.js";
 import { VirtualClock } from "../support/virtual-clock.js";
 import { ANY_PORTS, configOf, freePort, portIn, recordingLog, request, serve, until } from "./support.js";
@@ -117,6 +117,19 @@ t.test("the ports answer as kube-proxy's did", async (t) => {
   daemon.api.put(rawSlice("ingress", ["10.244.2.7"], { metadata }));
   await daemon.eventually(async () => (await request(port, "/")).status === 503);
   t.match(await daemon.metrics(), 'no_local_endpoints_total{ip_family="IPv4",traffic_policy="external"} 1');
+});
+
+t.test("the token reaches neither the log nor a port, even if the server repeats it", async (t) => {
+  let requests = 0;
+  const daemon = await start(t, {
+    before: (api) => (api.intercept = (_, response) => ++requests === 1 && refuse(response, 403, `bad token ${TOKEN}`)),
+  });
+  await daemon.eventually(() => daemon.clock.advance(100).then(() => daemon.backends()));
+  await daemon.ready();
+  t.match(daemon.logged(), "bad token [token]");
+  const { status, body } = await daemon.get("metrics", "/configz");
+  t.equal(status, 200);
+  t.notMatch([body, await daemon.metrics(), daemon.logged()].join(), TOKEN);
 });
 
 t.test("stopping leaves the kernel programmed, and a restart writes nothing", async (t) => {

@@ -1,4 +1,4 @@
-import { cpSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { cpSync, readFileSync, rmSync, truncateSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import fc from "fast-check";
@@ -128,6 +128,10 @@ t.test("a bad directory is refused by file and line", async (t) => {
     else writeFileSync(join(directory, file), text);
     await t.rejects(readSavedNode(directory), { name: "InputError", message });
   }
+  rmSync(directory, { recursive: true });
+  cpSync(GOLDEN, directory, { recursive: true });
+  truncateSync(join(directory, "ipset-save.txt"), 257 * 2 ** 20);
+  await t.rejects(readSavedNode(directory), { message: /ipset-save.txt: larger than the limit of 256 MiB/ });
   await t.rejects(readSavedNode(join(directory, "absent")), { message: /is not a directory/ });
 });
 

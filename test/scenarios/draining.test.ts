@@ -1,7 +1,5 @@
 import t from "tap";
 import { realKey, type Protocol } from "../../src/model/ipvs.js";
-import { CAPTURE_TABLE } from "../../src/model/network.js";
-import type { Write } from "../../src/model/writes.js";
 import { LOCAL_1, NODE_IP, POD, REMOTE_1, REMOTE_2, service, slice, terminating, unready } from "../support/objects.js";
 import { SYNC_PERIOD_MS, TestNode, type TestNodeOptions } from "../support/test-node.js";
 
@@ -132,24 +130,14 @@ await t.test(
   },
 );
 
-const WAYS_IN: Record<string, (node: TestNode) => Write> = {
-  "routing rule": (node) => ({ kind: "delete-mark-rule", rule: node.kernel.routing.table(CAPTURE_TABLE).rules[0]! }),
-  "capture chain": () => ({ kind: "set-chain", family: "IPv4", table: "raw", chain: "IPVS-PROXY-CAPTURE", rules: [] }),
-  "set member": () => ({ kind: "delete-member", set: "KUBE-LOAD-BALANCER", member: "203.0.113.10,udp:80" }),
-};
-
-for (const [part, damage] of Object.entries(WAYS_IN)) {
-  await t.test(`a flow that began while an unbound address lacked its ${part} is cleared by the repair`, async (t) => {
-    const udp = { protocol: "UDP" } as const;
-    const objects = [service("web", VIP, { ...udp, balancer: "203.0.113.10" }), slice("web", [REMOTE_1], udp)];
-    const node = await TestNode.with(objects, { settings: { semantics: "strict" } });
-    node.kernel.applyNow([damage(node)]);
-    addFlow(node, "203.0.113.10", 80);
-    await node.advance(SYNC_PERIOD_MS);
-    t.strictSame(await node.plan(), []);
-    t.strictSame(flows(node), []);
-  });
-}
+await t.test("a flow that began while its front end's set member was lost is cleared by the repair", async (t) => {
+  const udp = { protocol: "UDP" } as const;
+  const node = await TestNode.with([service("web", VIP, udp), slice("web", [REMOTE_1], udp)]);
+  node.kernel.applyNow([{ kind: "delete-member", set: "KUBE-CLUSTER-IP", member: `${VIP},udp:80` }]);
+  addFlow(node, VIP, 80);
+  await node.advance(SYNC_PERIOD_MS);
+  t.strictSame(flows(node), []);
+});
 
 await t.test("a clean-up among 100,000 other flows spares them and holds up no change", async (t) => {
   const udp = { protocol: "UDP" } as const;

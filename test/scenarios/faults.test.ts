@@ -155,21 +155,6 @@ await t.test(
   },
 );
 
-await t.test("a lost routing rule waits for source ranges that were added meanwhile, and no longer", async (t) => {
-  const open = service("db", "10.96.0.22", { balancer: "203.0.113.10" });
-  const node = await TestNode.with([open, slice("db", [LOCAL_1])], { settings: { semantics: "strict" } });
-  const reached = (client: string) => node.connect(client, "TCP 203.0.113.10:80").length > 0;
-  node.kill();
-  node.kernel.applyNow(damageWrites(node.kernel, "routing", 0));
-  node.put(...guarded);
-  const resume = node.stall(({ write }) => write?.kind === "set-chain");
-  await node.restart();
-  t.notOk(reached("198.51.101.7"), "while iptables hangs");
-  await resume();
-  t.strictSame([reached("198.51.100.7"), reached("198.51.101.7")], [true, false]);
-  t.strictSame(await node.plan(), []);
-});
-
 await t.test("node ports follow addresses that come and go, across a restart too", async (t) => {
   const node = await TestNode.with(web);
   const spare = { device: "eth1", address: "172.20.0.11", prefixLength: 24 };

@@ -103,6 +103,8 @@ const step = fc.oneof(
     weight: 1,
     arbitrary: fc.record({ do: fc.constant("stall" as const), after: fc.nat(20), ms: fc.constantFrom(50, 5000) }),
   },
+  { weight: 1, arbitrary: fc.record({ do: fc.constant("jam" as const), slot }) },
+  { weight: 1, arbitrary: fc.record({ do: fc.constant("new-capture-bit" as const) }) },
   { weight: 1, arbitrary: fc.record({ do: fc.constant("skip-in-dump" as const) }) },
   { weight: 2, arbitrary: fc.record({ do: fc.constant("crash" as const), after: fc.nat(20) }) },
   { weight: 1, arbitrary: fc.record({ do: fc.constant("restart" as const), switchSemantics: fc.boolean() }) },

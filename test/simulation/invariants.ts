@@ -1,4 +1,5 @@
 // What must hold after every write and every step.
+import { parseVirtualKey } from "../../src/model/ipvs.js";
 import type { Write } from "../../src/model/writes.js";
 import type { TestNode } from "../support/test-node.js";
 import { doorsOf, expected, isUnsafe, servedDoors, type Door } from "./oracle.js";
@@ -25,6 +26,8 @@ export class Invariants {
   private movedAddress: string | undefined;
   /** Our entries were damaged, and the kernel has not been seen right since. */
   damaged = false;
+  /** Some of that damage came after this syncer had started. */
+  unaware = false;
   /** The syncer was set to work before it could know of the damage, so it cannot be blamed for relying on it. */
   blind = false;
 
@@ -43,13 +46,13 @@ export class Invariants {
   /** Call before and after a Service changes. Returns it and its rivals, to which its keys may pass. */
   changing(owner: string): string[] {
     const { store } = this.node;
-    const keysOf = (each: string) => doorsOf(store, each, this.nodeAddresses()).map(({ key }) => key);
-    const keys = keysOf(owner);
-    this.keysEverAsked.set(owner, new Set([...(this.keysEverAsked.get(owner) ?? []), ...keys]));
+    const keysNow = (each: string) => doorsOf(store, each, this.nodeAddresses()).map(({ key }) => key);
+    const keys = keysNow(owner);
+    this.keysEverAsked.set(owner, new Set([...this.keysOf(owner), ...keys]));
     for (const key of keys) this.working.delete(key);
     const affected = [
       owner,
-      ...[...store.serviceKeys()].filter((each) => keysOf(each).some((key) => keys.includes(key))),
+      ...[...store.serviceKeys()].filter((each) => keysNow(each).some((key) => keys.includes(key))),
     ];
     for (const each of affected) this.synced.delete(each);
     return affected;
@@ -61,7 +64,7 @@ export class Invariants {
       if (!this.synced.has(owner)) this.leftovers.push(...this.keysEverAsked.get(owner)!);
     }
     // It reads the whole kernel before it writes.
-    this.blind = false;
+    this.blind = this.unaware = false;
   }
 
   programmed(owner: string): void {
@@ -121,20 +124,34 @@ export class Invariants {
     if (foreignState(this.node.kernel) !== this.foreign)
       throw new Violation("foreign state changed", foreignState(this.node.kernel));
     const served = servedDoors(this.node.store, this.nodeAddresses());
+    const { waitingSince, failingObjects } = this.node.syncer.status();
+    const claimsRest = waitingSince === undefined && failingObjects === 0 && !this.unaware;
     for (const door of served.values()) {
       if (this.works(door)) {
         if (!this.damaged && this.synced.has(door.owner) && door.address !== this.movedAddress)
           this.working.set(door.key, door);
       } else if (this.working.has(door.key)) throw new Violation("an unchanged Service broke", door.key);
+      else if (claimsRest && door.address !== this.movedAddress) throw new Violation("work was left undone", door.key);
     }
     for (const owner of this.damaged ? [] : this.synced) {
-      for (const key of this.keysEverAsked.get(owner) ?? []) this.checkListed(key, owner, served.get(key));
+      for (const key of this.keysOf(owner)) this.checkListed(key, owner, served.get(key));
     }
   }
 
-  /** Once faults have stopped. */
-  checkAllWork(): void {
-    for (const door of servedDoors(this.node.store, this.nodeAddresses()).values()) {
+  /** All that it has ever asked for. */
+  keysOf(owner: string | undefined): string[] {
+    return [...(this.keysEverAsked.get(owner ?? "") ?? [])];
+  }
+
+  /** Once faults have stopped. If one Service still fails, so may those that share an address with it. */
+  checkAllWork(failing?: string): void {
+    const nodeAddresses = this.nodeAddresses();
+    const depends = ({ key, address }: Door): boolean =>
+      this.keysOf(failing).some((each) =>
+        nodeAddresses.includes(address) ? each === key : parseVirtualKey(each)!.address === address,
+      );
+    for (const door of servedDoors(this.node.store, nodeAddresses).values()) {
+      if (depends(door)) continue;
       const results = door.clients.map((client) => [
         client,
         this.node.connect(client, door.key),

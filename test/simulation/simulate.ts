@@ -2,6 +2,7 @@
 import { portMember } from "../../src/desired/sets.js";
 import type { FakeRequest, InjectedFailure } from "../../src/kernel/fake-requests.js";
 import { virtualKey, type VirtualId } from "../../src/model/ipvs.js";
+import type { ProxySettings } from "../../src/model/settings.js";
 import type { Write } from "../../src/model/writes.js";
 import { dump } from "../support/fake-traffic.js";
 import { SYNC_PERIOD_MS, TestNode } from "../support/test-node.js";
@@ -34,6 +35,8 @@ class Simulation {
   private crashed = false;
   private skipInDump = false;
   private created = 0;
+  /** The Service whose IPVS writes all fail, until the other faults have long stopped. */
+  private jammed: string | undefined;
 
   constructor(
     private readonly history: History,
@@ -112,17 +115,22 @@ class Simulation {
         let seen = 0;
         return this.trap(({ access }) => void (this.crashed ||= access === "write" && seen++ === step.after));
       }
+      case "jam":
+        this.jammed = keyOf(step.slot);
+        return this.trap(this.jam);
+      case "new-capture-bit":
+        return this.restart({ captureBit: node.settings.captureBit === 15 ? 13 : 15 });
       case "skip-in-dump":
         this.skipInDump = true;
         return;
       case "restart":
         if (!step.switchSemantics) return this.restart();
         invariants.disturbed();
-        return this.restart(invariants.strict ? "compatible" : "strict");
+        return this.restart({ semantics: invariants.strict ? "compatible" : "strict" });
       case "damage": {
         const { waitingSince, failingObjects, drainingServers } = node.syncer.status();
         invariants.blind ||= waitingSince !== undefined || failingObjects + drainingServers + this.traps.length > 0;
-        invariants.damaged = true;
+        invariants.damaged = invariants.unaware = true;
         invariants.disturbed();
         return this.outside(damageWrites(node.kernel, step.what, step.pick));
       }
@@ -186,19 +194,19 @@ class Simulation {
     if (invariants.damaged && ms > SYNC_PERIOD_MS && node.syncer.status().waitingSince === undefined) {
       const { fault } = node.kernel.requests;
       node.heal();
-      if ((await node.plan()).length === 0) invariants.damaged = invariants.blind = false;
+      if ((await node.plan()).length === 0) invariants.damaged = invariants.blind = invariants.unaware = false;
       node.kernel.requests.fault = fault;
     }
     invariants.afterStep();
   }
 
-  private async restart(semantics = this.node.settings.semantics): Promise<void> {
-    this.narrate?.({ starts: semantics });
+  private async restart(settings: Partial<ProxySettings> = {}): Promise<void> {
+    this.narrate?.({ starts: settings });
     this.crashed = false;
     this.changedAt.clear();
     this.noteUnprovable();
     this.invariants.restarted();
-    await this.node.restart({ semantics });
+    await this.node.restart(settings);
   }
 
   private noteUnprovable(): void {
@@ -225,6 +233,11 @@ class Simulation {
 
   private async converge(): Promise<void> {
     const { node, invariants } = this;
+    if (this.jammed !== undefined) {
+      this.traps = [this.jam];
+      await this.wait(LONGEST_BACKOFF_MS + SYNC_PERIOD_MS);
+      invariants.checkAllWork(this.jammed);
+    }
     this.traps = [];
     await this.wait(6000);
     this.setConnections(0);
@@ -254,6 +267,11 @@ class Simulation {
   private trap(trap: (request: FakeRequest) => Answer): void {
     this.traps.push(trap);
   }
+
+  private readonly jam = ({ write }: FakeRequest): Answer =>
+    write && "virtual" in write && this.invariants.keysOf(this.jammed).includes(virtualKey(write.virtual))
+      ? { fail: "invalid" }
+      : undefined;
 
   private refuse({ name, times }: { name: string; times: number }): void {
     let seen = 0;
