@@ -43,8 +43,14 @@ export const CAPTURE_CHAIN = `${OWN_PREFIX}CAPTURE`;
 const RELEASE = `${OWN_PREFIX}RELEASE`;
 const DETOURED = `${OWN_PREFIX}RELEASE-DETOURED`;
 const RANGES = `${OWN_PREFIX}SOURCE-RANGES`;
+/** The chains that set and clear the capture bit. */
+export const MARKING_CHAINS: readonly string[] = [CAPTURE_CHAIN, RELEASE, DETOURED];
 /** The chains that an unbound address depends on. */
-export const CAPTURE_CHAINS: readonly string[] = [CAPTURE_CHAIN, RELEASE, DETOURED, RANGES];
+export const CAPTURE_CHAINS: readonly string[] = [...MARKING_CHAINS, RANGES];
+/** The sets whose members `CAPTURE_CHAIN` marks. */
+export const CAPTURED_SETS: readonly SetRole[] = ["loadBalancer", "externalIp", "externalIpLocal"];
+/** Rejects the ports of a bound address that are in none of the `ENTRANCES`. */
+export const ACCESS_CHAIN = "KUBE-IPVS-FILTER";
 export const MARK_MASQ = "KUBE-MARK-MASQ";
 
 /** Ahead of every network plugin's rules. The table holds only Service addresses, so it takes nothing from them. */
@@ -70,7 +76,7 @@ export const JUMPS: readonly Jump[] = [
   jump("filter", "INPUT", "KUBE-NODE-PORT", "kubernetes health check rules"),
   jump("filter", "INPUT", "KUBE-PROXY-FIREWALL", "kube-proxy firewall rules"),
   jump("filter", "FORWARD", "KUBE-PROXY-FIREWALL", "kube-proxy firewall rules"),
-  jump("filter", "INPUT", "KUBE-IPVS-FILTER", "kubernetes ipvs access filter"),
+  jump("filter", "INPUT", ACCESS_CHAIN, "kubernetes ipvs access filter"),
   jump("filter", "OUTPUT", NODE_BLOCK_CHAIN, "kubernetes ipvs access filter"),
 ];
 
@@ -213,7 +219,7 @@ function filterChains({ node, family, pods, inSet }: Vocabulary): SharedChain[] 
     { table: "filter", name: "KUBE-NODE-PORT", rules: [always(inSet("healthCheck", "dst"), "-j ACCEPT")] },
     { table: "filter", name: "KUBE-SOURCE-RANGES-FIREWALL", rules: ranges },
     { table: "filter", name: "KUBE-PROXY-FIREWALL", rules: firewall },
-    { table: "filter", name: "KUBE-IPVS-FILTER", rules: access },
+    { table: "filter", name: ACCESS_CHAIN, rules: access },
     { table: "filter", name: NODE_BLOCK_CHAIN, rules: [] },
   ];
 }
@@ -222,8 +228,7 @@ function filterChains({ node, family, pods, inSet }: Vocabulary): SharedChain[] 
 function earlyChains({ node, family, inSet, notInSet }: Vocabulary): SharedChain[] {
   const [capture, release] = [setMark(node.settings.captureBit), clearMark(node.settings.captureBit)];
   const translated = "-m conntrack --ctstate DNAT";
-  const externalSets = ["loadBalancer", "externalIp", "externalIpLocal"] as const;
-  const ports = externalSets.map((role) => always(inSet(role), capture));
+  const ports = CAPTURED_SETS.map((role) => always(inSet(role), capture));
   const tooBig = family === "IPv4" ? "-p icmp -m icmp --icmp-type 3/4" : "-p ipv6-icmp -m icmp6 --icmpv6-type 2";
   // Only a change in mangle makes the kernel route the node's own packet again.
   const sent = [

@@ -1,12 +1,13 @@
 // Whether a front end's firewall and masquerade entries are in the kernel. Until they are, it must gain no traffic.
 import type { FrontEnd, Need } from "../desired/front-end.js";
 import { captureRule, DISPATCH_CHAIN, JUMPS, NODE_BLOCK_CHAIN, sharedChains } from "../desired/rules.js";
-import { ENTRANCES, nodePortMember, portMember, SETS, type KnownSet, type SetRole } from "../desired/sets.js";
+import { nodePortMember, portMember, SETS, type KnownSet } from "../desired/sets.js";
 import type { DesiredState } from "../desired/state.js";
 import type { Family } from "../model/address.js";
 import type { Member } from "../model/ipset.js";
 import { withoutComments, type Rule } from "../model/iptables.js";
 import { sameMarkRule, type ObservedState } from "./observed.js";
+import { wouldReopen } from "./ways-in.js";
 
 interface RuleCoverage {
   readonly revisions: readonly [desired: number, observed: number];
@@ -94,16 +95,6 @@ export class Guards {
     this.coverage.set(family, coverage);
     return coverage;
   }
-}
-
-/** Whether its server and address are in place, so that its missing member of this set is all that keeps clients out. */
-export function wouldReopen(set: KnownSet, { key, family, virtual }: FrontEnd, observed: ObservedState): boolean {
-  if (!ENTRANCES.includes(set.role) || !observed.virtuals.has(key)) return false;
-  const mayHave = (role: SetRole, member: Member): boolean =>
-    observed.sets.get(SETS[family][role].name)?.members.mayHave(member) === true;
-  if (ENTRANCES.some((role) => role !== set.role && mayHave(role, portMember(virtual)))) return false;
-  const { address } = virtual;
-  return observed.bound.mayHave(address) ? mayHave("bound", address) : observed.captured.mayHave(address);
 }
 
 function measure(desired: DesiredState, observed: ObservedState, family: Family): RuleCoverage {

@@ -7,7 +7,7 @@ import type { Address } from "../model/address.js";
 import { CAPTURE_TABLE, SERVICE_DEVICE } from "../model/network.js";
 import type { ClusterView, ServiceKey } from "../model/objects.js";
 import { attribute } from "./attribution.js";
-import { isCaptureDown } from "./capture.js";
+import { isCaptureDown } from "./ways-in.js";
 import { sameMarkRule, type ObservedState } from "./observed.js";
 import { inOrder, type Operation } from "./operation.js";
 import { ownership } from "./ownership.js";

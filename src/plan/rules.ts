@@ -14,7 +14,7 @@ import type { DesiredState } from "../desired/state.js";
 import type { Family } from "../model/address.js";
 import { withoutComments, type Rule, type Table, type TableName } from "../model/iptables.js";
 import type { ServiceKey } from "../model/objects.js";
-import { isCaptureDown } from "./capture.js";
+import { isCaptureDown } from "./ways-in.js";
 import type { ObservedState } from "./observed.js";
 import type { RuleOperation, Step } from "./operation.js";
 

@@ -13,9 +13,9 @@ import type { Family } from "../model/address.js";
 import type { Member } from "../model/ipset.js";
 import { virtualKey } from "../model/ipvs.js";
 import type { ServiceKey } from "../model/objects.js";
-import { wouldReopen } from "./guards.js";
 import type { ObservedSet, ObservedState } from "./observed.js";
 import type { Operation, Step } from "./operation.js";
+import { wouldReopen } from "./ways-in.js";
 
 export function planSets(desired: DesiredState, observed: ObservedState, scope: Scope): Operation[] {
   const operations: Operation[] = [];

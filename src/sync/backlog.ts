@@ -38,6 +38,8 @@ export class Backlog {
   /** One backoff per Service, and one for all that has none. */
   private readonly retries = new Map<ServiceKey | undefined, Retry>();
   private readonly offered = new Set<Retry>();
+  /** The servers that were unsettled when this pass took them up. */
+  private readonly retaken: VirtualKey[] = [];
 
   /** `requeue` hands work back for the next pass. */
   constructor(
@@ -122,16 +124,17 @@ export class Backlog {
   beginPass(scope: Scope): void {
     this.pass = "running";
     for (const key of this.unsettled.size > 0 ? scope.virtuals.keys() : []) {
-      this.unsettled.delete(key);
+      if (this.unsettled.delete(key)) this.retaken.push(key);
       this.unread.delete(key);
     }
     if (this.parked.isEmpty) this.parkedRemovals = false;
     for (const retry of this.retries.values()) if (retry.cancel === undefined) this.offered.add(retry);
   }
 
-  /** Forgets the failures that were retried and did not come back. */
+  /** Forgets the failures that were retried and did not come back. If anything has moved, parked work is tried again. */
   endPass(): void {
-    const releases = this.pass === "releases" || this.offered.size > 0;
+    const settled = this.retaken.splice(0).some((key) => !this.unsettled.has(key));
+    const releases = this.pass === "releases" || settled || this.offered.size > 0;
     this.pass = "none";
     for (const [service, retry] of this.offered.size > 0 ? this.retries : [])
       if (this.offered.has(retry)) this.retries.delete(service);

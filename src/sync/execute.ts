@@ -4,7 +4,7 @@ import type { Scope } from "../desired/scope.js";
 import type { Kernel } from "../kernel/kernel.js";
 import type { Family } from "../model/address.js";
 import { CAPTURE_TABLE } from "../model/network.js";
-import { isCaptureDown } from "../plan/capture.js";
+import { isCaptureDown } from "../plan/ways-in.js";
 import { bySteps, isRuleOperation, STEPS, type Operation, type RuleOperation } from "../plan/operation.js";
 import type { Circumstances } from "./circumstances.js";
 import { Exposure } from "./exposure.js";
@@ -70,9 +70,10 @@ function sealUnsafeRoutes(
       operation.kind === "add-mark-rule"
         ? operation.rule.family === family
         : isRuleOperation(operation) && operation.family === family && !spokenFor.has(family);
-  const { desired, observed } = now;
+  const { desired, observed, guards } = now;
+  // Without the base rules no address is safe, so none would gain.
   return observed.families
-    .filter((family) => batch.some(mends(family)) && isCaptureDown(observed, family))
+    .filter((family) => batch.some(mends(family)) && guards.hasBaseRules(family) && isCaptureDown(observed, family))
     .flatMap((family) => new Exposure(now).unsafeRoutes(family))
     .map((address) => {
       const service = desired.firstOwner(desired.captured, address);
@@ -97,7 +98,7 @@ function hold({ key, virtual, service }: FrontEnd, { backlog }: Circumstances): 
   backlog.parkVirtual(key, virtual, service);
 }
 
-/** A lane takes only the first step that it has work in. When it has finished, the rest is planned afresh. */
+/** A lane takes only the first step in which it may write. When it has finished, the rest is planned afresh. */
 function startRules(
   operations: readonly RuleOperation[],
   spokenFor: Set<Family>,
@@ -108,9 +109,10 @@ function startRules(
     const batch = operations.filter((operation) => operation.family === family && lane.knows([operation.table]));
     const [first] = batch;
     if (first === undefined || spokenFor.has(family)) continue;
-    spokenFor.add(family);
     const allowed = batch.filter((operation) => preconditions.allow(operation));
     if (allowed.length < batch.length) backlog.park(first);
-    if (allowed.length > 0) lane.write(allowed);
+    if (allowed.length === 0) continue;
+    spokenFor.add(family);
+    lane.write(allowed);
   }
 }

@@ -5,7 +5,7 @@ import { portMember, SETS } from "../desired/sets.js";
 import type { Address, Family } from "../model/address.js";
 import type { Member } from "../model/ipset.js";
 import type { RealKey, VirtualKey } from "../model/ipvs.js";
-import { capturedAddresses } from "../plan/capture.js";
+import { capturedAddresses } from "../plan/ways-in.js";
 import type { ObservedVirtual } from "../plan/observed.js";
 import { departingReals } from "../plan/servers.js";
 import { subjectOfRange } from "../plan/sets.js";
@@ -31,6 +31,10 @@ export class Exposure {
       served = true;
     }
     return served && this.isSafeAddress(address);
+  }
+
+  allowsCapture(family: Family): boolean {
+    return capturedAddresses(this.now.observed, family).every((address) => this.isSafeAddress(address));
   }
 
   /** The unbound addresses that would not be safe, were their family's capture mended now. */
@@ -64,9 +68,10 @@ export class Exposure {
     return guards.protectOnceOpen(frontEnd) && !this.isTooOpen(frontEnd) && !strandsClients(frontEnd, held);
   }
 
-  private isTooOpen({ members, virtual }: FrontEnd): boolean {
-    if (!members.some(({ set }) => set.role === "firewalled")) return false;
-    const { observed, guards } = this.now;
+  private isTooOpen({ key, members, virtual }: FrontEnd): boolean {
+    const { observed, guards, backlog } = this.now;
+    // A range that could not be deleted leaves its front end unsettled, which spares the rest a look at every member.
+    if (!backlog.unsettled.has(key) || !members.some(({ set }) => set.role === "firewalled")) return false;
     this.tooOpen ??= new Set(
       observed.families
         .flatMap((family) => [SETS[family].sourceCidr, SETS[family].sourceIp])

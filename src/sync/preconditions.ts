@@ -1,7 +1,7 @@
 // Whether an operation may go ahead, given what earlier steps achieved. What depends on a failed step is skipped.
 import { isServing } from "../desired/endpoints.js";
 import { nodeBlockOf } from "../desired/front-end.js";
-import { CAPTURE_CHAIN, captureRule, NODE_BLOCK_CHAIN } from "../desired/rules.js";
+import { captureRule, MARKING_CHAINS, NODE_BLOCK_CHAIN } from "../desired/rules.js";
 import { KNOWN_SETS, portMember, SETS, type KnownSet } from "../desired/sets.js";
 import type { Address, Family } from "../model/address.js";
 import type { Member } from "../model/ipset.js";
@@ -61,7 +61,7 @@ export class Preconditions {
         return this.isPruned(set.family);
       }
       case "add-mark-rule":
-        return operation.step !== "expose" || this.exposure.unsafeRoutes(operation.rule.family).length === 0;
+        return operation.step !== "expose" || this.exposure.allowsCapture(operation.rule.family);
       case "delete-mark-rule":
         return this.isPruned(operation.rule.family);
       case "set-chain":
@@ -69,8 +69,8 @@ export class Preconditions {
       case "insert-rule":
       case "delete-rule":
         if (!this.hasSets(operation.family)) return false;
-        if (operation.step === "expose") return this.exposure.unsafeRoutes(operation.family).length === 0;
-        if (operation.step === "rules" && operation.chain === CAPTURE_CHAIN)
+        if (operation.step === "expose") return this.exposure.allowsCapture(operation.family);
+        if (operation.step === "rules" && MARKING_CHAINS.includes(operation.chain))
           return !this.awaitsMarkRule(operation.family);
         return operation.step !== "prune" || this.mayPrune(operation);
       default:

@@ -4,7 +4,7 @@ import type { FakeRequest } from "../../src/kernel/fake-requests.js";
 import { CAPTURE_TABLE, SERVICE_DEVICE } from "../../src/model/network.js";
 import type { Write } from "../../src/model/writes.js";
 import { sleep } from "../../src/support/clock.js";
-import { LOCAL_1, POD, REMOTE_1, REMOTE_2, service, slice } from "../support/objects.js";
+import { LOCAL_1, NODE_IP, POD, REMOTE_1, REMOTE_2, service, slice } from "../support/objects.js";
 import { SYNC_PERIOD_MS, TestNode } from "../support/test-node.js";
 
 const [ADMITTED, BARRED] = ["198.51.100.7", "198.51.101.7"];
@@ -19,6 +19,10 @@ const isRuleWrite = ({ write }: FakeRequest): boolean => write?.kind === "set-ch
 const CAPTURE_DAMAGE: Record<string, (node: TestNode) => Write> = {
   "routing rule": (node) => ({ kind: "delete-mark-rule", rule: node.kernel.routing.table(CAPTURE_TABLE).rules[0]! }),
   "capture chain": () => ({ kind: "set-chain", family: "IPv4", table: "raw", chain: "IPVS-PROXY-CAPTURE", rules: [] }),
+  "capture rule": (node) => {
+    const place = { family: "IPv4", table: "raw", chain: "IPVS-PROXY-CAPTURE" } as const;
+    return { kind: "delete-rule", ...place, rule: node.kernel.iptables.table("IPv4", "raw").get(place.chain)![0]! };
+  },
 };
 
 for (const [part, damage] of Object.entries(CAPTURE_DAMAGE)) {
@@ -60,6 +64,41 @@ await t.test("a lost routing rule does not wait for iptables, but new source ran
   t.strictSame(await node.plan(), []);
 });
 
+await t.test("an address that waits for source ranges comes back as soon as they are given up", async (t) => {
+  const neighbour = service("web", "10.96.0.21", { balancer: "203.0.113.10", port: 443 });
+  const node = await TestNode.with([...both, neighbour], STRICT);
+  node.kill();
+  node.kernel.applyNow([CAPTURE_DAMAGE["routing rule"]!(node)]);
+  node.put(db(["198.51.100.0/24"]));
+  node.stall(isRuleWrite);
+  await node.restart();
+  await node.apply(db());
+  t.ok(reaches(node, BARRED, "TCP 203.0.113.10:443"));
+});
+
+await t.test("no route is taken away because the rules cannot be read", async (t) => {
+  const node = await TestNode.with(both, STRICT);
+  node.kernel.applyNow([CAPTURE_DAMAGE["routing rule"]!(node)]);
+  node.fail(({ facility }) => facility === "iptables", { fail: "busy" });
+  await node.restart();
+  t.equal(node.kernel.routing.table(CAPTURE_TABLE).localAddresses.length, 2);
+  node.heal();
+  await node.advance(1000);
+  t.ok(reaches(node, ADMITTED, WEB));
+});
+
+await t.test("the rule that rejects unknown ports comes back after the members that it would miss", async (t) => {
+  const node = await TestNode.with(both);
+  node.kernel.applyNow([
+    { kind: "set-chain", family: "IPv4", table: "filter", chain: "KUBE-IPVS-FILTER", rules: [] },
+    { kind: "delete-member", set: "KUBE-CLUSTER-IP", member: "10.96.0.21,tcp:80" },
+  ]);
+  const outcomes = new Set<boolean>();
+  node.kernel.requests.afterWrite = () => void outcomes.add(reaches(node, POD, "TCP 10.96.0.21:80"));
+  await node.restart();
+  t.strictSame([...outcomes], [true]);
+});
+
 await t.test("a shared address is bound again, though one of its Services cannot change its endpoints", async (t) => {
   const neighbour = service("web", "10.96.0.21", { balancer: "203.0.113.10", port: 443 });
   const node = await TestNode.with([...both, neighbour]);
@@ -71,10 +110,16 @@ await t.test("a shared address is bound again, though one of its Services cannot
 });
 
 await t.test("packets keep the old capture bit until the new one is routed", async (t) => {
-  const node = await TestNode.with(both, STRICT);
+  const local = service("cart", "10.96.0.22", { nodePort: 30080, externalPolicy: "Local" });
+  const node = await TestNode.with([...both, local, slice("cart", [LOCAL_1, REMOTE_1])], STRICT);
+  const chains = () => (["raw", "mangle"] as const).map((table) => node.kernel.iptables.table("IPv4", table));
+  const before = structuredClone(chains());
   node.fail("add-mark-rule", { fail: "failed" });
   await node.restart({ captureBit: 12 });
   t.ok(reaches(node, ADMITTED, WEB));
+  t.strictSame(chains(), before);
+  await node.apply(slice("cart", [LOCAL_1, REMOTE_2]));
+  t.strictSame(node.connect(POD, `TCP ${NODE_IP}:30080`), [`${LOCAL_1}:8080`, `${REMOTE_2}:8080`], "detours go on");
   node.heal();
   await node.advance(1000);
   t.ok(reaches(node, ADMITTED, WEB));

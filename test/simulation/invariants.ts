@@ -151,7 +151,7 @@ export class Invariants {
         nodeAddresses.includes(address) ? each === key : parseVirtualKey(each)!.address === address,
       );
     for (const door of servedDoors(this.node.store, nodeAddresses).values()) {
-      if (depends(door)) continue;
+      if (door.owner === failing || depends(door)) continue;
       const results = door.clients.map((client) => [
         client,
         this.node.connect(client, door.key),
