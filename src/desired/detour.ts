@@ -64,6 +64,13 @@ function formatShare(share: number): string {
   return (isTie ? share + 1 / PROBABILITY_UNIT : share).toFixed(11);
 }
 
+/** Whether the held rules send clients only where the wanted ones do. */
+export function leadsOnlyTo(held: readonly Rule[], wanted: readonly Rule[]): boolean {
+  const destinationOf = (rule: Rule): string | undefined => /--to-destination (\S+)/.exec(rule)?.[1];
+  const destinations = new Set([undefined, ...wanted.map(destinationOf)]);
+  return held.every((rule) => destinations.has(destinationOf(rule)));
+}
+
 /** 64-bit FNV-1a, in 13 characters. */
 function digest(text: string): string {
   let hash = 0xcbf29ce484222325n;

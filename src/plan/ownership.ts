@@ -7,6 +7,9 @@ import type { Member } from "../model/ipset.js";
 import { virtualKey, type VirtualId, type VirtualKey } from "../model/ipvs.js";
 import type { ObservedState, ObservedVirtual } from "./observed.js";
 
+/** The guards count too: if only its guard names a server, removing that and leaving the server would open it. */
+const NAMING_SETS: readonly SetRole[] = [...ENTRANCES, "firewalled", "clusterOnly"];
+
 /** Returns a test for virtual servers that no Service wants. It is good until `observed` changes. */
 export function ownership(
   observed: ObservedState,
@@ -31,7 +34,7 @@ export function ownership(
     const { address } = virtual;
     if (!observed.families.includes(familyOf(address))) return false;
     if (node.settings.excludeCidrs.some((range) => cidrContains(range, address))) return false;
-    if (ENTRANCES.some((role) => names(role, virtual, portMember(virtual)))) return true;
+    if (NAMING_SETS.some((role) => names(role, virtual, portMember(virtual)))) return true;
     // An address that is about to be bound counts, or one plan would leave work for the next.
     const onOurDevice = observed.bound.has(address) || toBind?.has(address) === true;
     if (onOurDevice && !node.hostAddresses.includes(address)) return true;
@@ -51,7 +54,7 @@ export function namedButUnseen(observed: ObservedState): VirtualId[] {
   for (const family of observed.families) {
     const membersOf = (role: SetRole): Iterable<Member> =>
       observed.sets.get(SETS[family][role].name)?.members.entries() ?? [];
-    for (const role of [...ENTRANCES, "nodePortSCTP"] as const) {
+    for (const role of [...NAMING_SETS, "nodePortSCTP"] as const) {
       for (const member of membersOf(role)) {
         const id = parsePortMember(member);
         if (id) consider(id);

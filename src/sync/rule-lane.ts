@@ -1,4 +1,5 @@
 // One family's iptables processes. They run beside the passes, so a held lock delays only what needs a new rule.
+import { leadsOnlyTo } from "../desired/detour.js";
 import type { KernelError } from "../kernel/errors.js";
 import type { Kernel } from "../kernel/kernel.js";
 import type { Family } from "../model/address.js";
@@ -137,8 +138,8 @@ export class RuleLane {
   }
 
   /**
-   * Writes detours one Service at a time. One that is refused is emptied, which leaves its clients with the virtual
-   * server rather than with endpoints that have gone.
+   * Writes detours one Service at a time. One that is refused is emptied if it leads to an endpoint that has gone,
+   * which leaves its clients with the virtual server.
    */
   private async salvage(operations: readonly RuleOperation[], error: KernelError): Promise<Result> {
     const applied: RuleOperation[] = [];
@@ -151,7 +152,7 @@ export class RuleLane {
         continue;
       }
       refused.push(operation);
-      if (operation.from?.length !== 0) rest.push({ ...operation, rules: [] });
+      if (!operation.from || !leadsOnlyTo(operation.from, operation.rules)) rest.push({ ...operation, rules: [] });
     }
     if (rest.length > 0 && !this.stopped && (await this.attempt(rest)) === undefined) applied.push(...rest);
     return { applied: applied.length > 0 ? applied : undefined, failure: { error, refused } };
