@@ -108,6 +108,15 @@ export function networkMember(id: VirtualId, range: Cidr): Member {
   return `${portMember(id)},${range.endsWith(host) ? range.slice(0, -host.length) : range}`;
 }
 
+export function isRanges({ role }: KnownSet): boolean {
+  return role === "sourceCidr" || role === "sourceIp";
+}
+
+/** The front end that a source range is for, as a member of the firewall's set. */
+export function subjectOfRange(member: Member): Member {
+  return member.slice(0, member.lastIndexOf(","));
+}
+
 export function nodePortMember(id: VirtualId): Member {
   return id.protocol === "SCTP" ? portMember(id) : String(id.port);
 }

@@ -44,7 +44,7 @@ export class Guards {
     return this.covers(frontEnd, false);
   }
 
-  /** The same, but for what lets its packets in at all: the capture rules, and an entrance that it is shut without. */
+  /** The same, but for what lets its packets in at all: the capture rules, and members that it is shut without. */
   protectOnceOpen(frontEnd: FrontEnd): boolean {
     return this.covers(frontEnd, true);
   }

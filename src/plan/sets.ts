@@ -1,11 +1,13 @@
 // Plans the sets and their members.
 import type { Scope } from "../desired/scope.js";
 import {
+  isRanges,
   KNOWN_SETS,
   parsePortMember,
   SCRATCH_SET,
   SETS,
   STANDARD_MAX_ELEMENTS,
+  subjectOfRange,
   type KnownSet,
 } from "../desired/sets.js";
 import type { DesiredState } from "../desired/state.js";
@@ -105,7 +107,14 @@ function planMembers(
       if (id && scope.virtuals.has(virtualKey(id))) consider(desired.ownerOf(virtualKey(id)), member);
     }
   }
-  return { added, removed };
+  return { added: isRanges(set) ? withReplacementsEarly(added, removed) : added, removed };
+}
+
+/** A range that replaces another comes first, or the clients that are in both would be dropped for a moment. */
+function withReplacementsEarly(added: readonly Operation[], removed: readonly Operation[]): Operation[] {
+  const subjectOf = (operation: Operation): Member => ("member" in operation ? subjectOfRange(operation.member) : "");
+  const revoking = new Set(removed.map(subjectOf));
+  return added.map((operation) => (revoking.has(subjectOf(operation)) ? { ...operation, step: "members" } : operation));
 }
 
 function additionStep(set: KnownSet, member: Member, desired: DesiredState, observed: ObservedState): Step {
@@ -127,10 +136,6 @@ function removalStep(set: KnownSet, member: Member, desired: DesiredState): Step
   return set.exempts || revokesRange(set, member, desired) ? "members" : "forget";
 }
 
-function isRanges({ role }: KnownSet): boolean {
-  return role === "sourceCidr" || role === "sourceIp";
-}
-
 function touchesFirewall(scope: Scope, desired: DesiredState, family: Family): boolean {
   const { firewalled } = SETS[family];
   for (const key of scope.virtuals.keys()) {
@@ -143,9 +148,4 @@ function touchesFirewall(scope: Scope, desired: DesiredState, family: Family): b
 function revokesRange(set: KnownSet, member: Member, desired: DesiredState): boolean {
   if (!isRanges(set)) return false;
   return desired.membersOf(SETS[set.family].firewalled).has(subjectOfRange(member));
-}
-
-/** The front end that a source range is for, as a member of the firewall's set. */
-export function subjectOfRange(member: Member): Member {
-  return member.slice(0, member.lastIndexOf(","));
 }

@@ -2,7 +2,7 @@
 import type { FrontEnd } from "../desired/front-end.js";
 import { setMark } from "../desired/marks.js";
 import { ACCESS_CHAIN, CAPTURE_CHAIN, CAPTURED_SETS, JUMPS } from "../desired/rules.js";
-import { ENTRANCES, portMember, SETS, type KnownSet, type SetRole } from "../desired/sets.js";
+import { ENTRANCES, isRanges, portMember, SETS, type KnownSet, type SetRole } from "../desired/sets.js";
 import { familyOf, type Address, type Family } from "../model/address.js";
 import type { Member } from "../model/ipset.js";
 import { targetOf, type Rule, type TableName } from "../model/iptables.js";
@@ -17,11 +17,12 @@ export function isCaptureDown(observed: ObservedState, family: Family): boolean 
   return !isCapturing(observed, family) && capturedAddresses(observed, family).length > 0;
 }
 
-/** Whether its server and address are in place, so that its missing member of this set is all that keeps clients out. */
+/** Whether its server and address are in place, so that its missing member of this set is what keeps clients out. */
 export function wouldReopen(set: KnownSet, { key, family, virtual }: FrontEnd, observed: ObservedState): boolean {
-  if (!ENTRANCES.includes(set.role) || !observed.virtuals.has(key)) return false;
+  if (!(isRanges(set) || ENTRANCES.includes(set.role)) || !observed.virtuals.has(key)) return false;
   const mayHave = (role: SetRole, member: Member): boolean =>
     observed.sets.get(SETS[family][role].name)?.members.mayHave(member) === true;
+  if (isRanges(set)) return mayHave("firewalled", portMember(virtual));
   if (ENTRANCES.some((role) => role !== set.role && mayHave(role, portMember(virtual)))) return false;
   if (!observed.bound.mayHave(virtual.address)) return observed.captured.mayHave(virtual.address);
   const rules = rulesInForce(observed, family, "filter", ACCESS_CHAIN);

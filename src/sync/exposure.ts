@@ -1,14 +1,13 @@
 // Whether a write may let traffic in to virtual servers that exist already. Each must first be safe to reach.
 import type { Claims } from "../desired/claims.js";
 import type { FrontEnd } from "../desired/front-end.js";
-import { portMember, SETS } from "../desired/sets.js";
+import { portMember, SETS, subjectOfRange } from "../desired/sets.js";
 import type { Address, Family } from "../model/address.js";
 import type { Member } from "../model/ipset.js";
 import type { RealKey, VirtualKey } from "../model/ipvs.js";
 import { capturedAddresses } from "../plan/ways-in.js";
 import type { ObservedVirtual } from "../plan/observed.js";
 import { departingReals } from "../plan/servers.js";
-import { subjectOfRange } from "../plan/sets.js";
 import type { Circumstances } from "./circumstances.js";
 
 /** Good for one step. */

@@ -99,6 +99,16 @@ await t.test("the rule that rejects unknown ports comes back after the members t
   t.strictSame([...outcomes], [true]);
 });
 
+await t.test("a client that is in both the old source range and the new is never dropped", async (t) => {
+  const node = await TestNode.with([db(["198.51.100.0/24"]), slice("db", [REMOTE_1])]);
+  const outcomes = new Set<boolean>();
+  node.kernel.requests.afterWrite = () => void outcomes.add(reaches(node, ADMITTED, DB));
+  await node.apply(db(["198.51.100.0/25"]));
+  await node.apply(db(["198.51.100.0/25", "198.51.101.0/24"]));
+  t.strictSame([...outcomes], [true]);
+  t.ok(reaches(node, BARRED, DB), "and a range that is added takes effect at once");
+});
+
 await t.test("a shared address is bound again, though one of its Services cannot change its endpoints", async (t) => {
   const neighbour = service("web", "10.96.0.21", { balancer: "203.0.113.10", port: 443 });
   const node = await TestNode.with([...both, neighbour]);
