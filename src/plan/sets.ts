@@ -4,6 +4,7 @@ import {
   isRanges,
   KNOWN_SETS,
   parsePortMember,
+  rangesOverlap,
   SCRATCH_SET,
   SETS,
   STANDARD_MAX_ELEMENTS,
@@ -18,6 +19,8 @@ import type { ServiceKey } from "../model/objects.js";
 import type { ObservedSet, ObservedState } from "./observed.js";
 import type { Operation, Step } from "./operation.js";
 import { wouldReopen } from "./ways-in.js";
+
+type MemberChange = Extract<Operation, { member: Member }>;
 
 export function planSets(desired: DesiredState, observed: ObservedState, scope: Scope): Operation[] {
   const operations: Operation[] = [];
@@ -68,8 +71,8 @@ function planMembers(
   scope: Scope,
 ): { added: Operation[]; removed: Operation[] } {
   const wanted = desired.membersOf(set);
-  const added: Operation[] = [];
-  const removed: Operation[] = [];
+  const added: MemberChange[] = [];
+  const removed: MemberChange[] = [];
   const consider = (cause: ServiceKey | undefined, member: Member): void => {
     if (wanted.has(member)) {
       if (held?.members.has(member)) return;
@@ -110,11 +113,16 @@ function planMembers(
   return { added: isRanges(set) ? withReplacementsEarly(added, removed) : added, removed };
 }
 
-/** A range that replaces another comes first, or the clients that are in both would be dropped for a moment. */
-function withReplacementsEarly(added: readonly Operation[], removed: readonly Operation[]): Operation[] {
-  const subjectOf = (operation: Operation): Member => ("member" in operation ? subjectOfRange(operation.member) : "");
-  const revoking = new Set(removed.map(subjectOf));
-  return added.map((operation) => (revoking.has(subjectOf(operation)) ? { ...operation, step: "members" } : operation));
+/** A range comes before one that it overlaps goes, or the clients that are in both would be dropped for a moment. */
+function withReplacementsEarly(added: readonly MemberChange[], removed: readonly MemberChange[]): MemberChange[] {
+  const revoked = new Map<Member, Member[]>();
+  for (const { member } of removed) {
+    const subject = subjectOfRange(member);
+    revoked.set(subject, [...(revoked.get(subject) ?? []), member]);
+  }
+  const replaces = (member: Member): boolean =>
+    revoked.get(subjectOfRange(member))?.some((old) => rangesOverlap(old, member)) === true;
+  return added.map((operation) => (replaces(operation.member) ? { ...operation, step: "members" } : operation));
 }
 
 function additionStep(set: KnownSet, member: Member, desired: DesiredState, observed: ObservedState): Step {

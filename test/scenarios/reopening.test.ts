@@ -103,10 +103,22 @@ await t.test("a client that is in both the old source range and the new is never
   const node = await TestNode.with([db(["198.51.100.0/24"]), slice("db", [REMOTE_1])]);
   const outcomes = new Set<boolean>();
   node.kernel.requests.afterWrite = () => void outcomes.add(reaches(node, ADMITTED, DB));
-  await node.apply(db(["198.51.100.0/25"]));
-  await node.apply(db(["198.51.100.0/25", "198.51.101.0/24"]));
+  for (const range of ["198.51.100.0/25", `${ADMITTED}/32`, "198.51.100.0/26"]) await node.apply(db([range]));
+  await node.apply(db(["198.51.100.0/26", "198.51.101.0/24"]));
   t.strictSame([...outcomes], [true]);
   t.ok(reaches(node, BARRED, DB), "and a range that is added takes effect at once");
+});
+
+await t.test("a range that replaces an unrelated one admits its clients only once they are masqueraded", async (t) => {
+  const node = await TestNode.with([db(["198.51.101.0/24"]), slice("db", [REMOTE_1])]);
+  node.kill();
+  node.kernel.applyNow([{ kind: "set-chain", family: "IPv4", table: "nat", chain: "KUBE-POSTROUTING", rules: [] }]);
+  node.put(db(["198.51.100.0/24"]));
+  const resume = node.stall(isRuleWrite);
+  await node.restart();
+  t.strictSame([reaches(node, ADMITTED, DB), reaches(node, BARRED, DB)], [false, false]);
+  await resume();
+  t.strictSame([reaches(node, ADMITTED, DB), reaches(node, BARRED, DB)], [true, false]);
 });
 
 await t.test("a shared address is bound again, though one of its Services cannot change its endpoints", async (t) => {
