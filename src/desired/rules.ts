@@ -33,6 +33,8 @@ export interface Jump {
   readonly rule: Rule;
 }
 
+/** Where the nat table's work on a new connection begins. */
+export const SERVICES_CHAIN = "KUBE-SERVICES";
 /** Holds each front end's `nodeBlock`, in no particular order. */
 export const NODE_BLOCK_CHAIN = "KUBE-IPVS-OUT-FILTER";
 /** Holds each detour's `dispatch`, in no particular order. */
@@ -69,8 +71,8 @@ export const JUMPS: readonly Jump[] = [
   jump("mangle", "PREROUTING", DETOURED, "ipvs-proxy unbound addresses"),
   jump("mangle", "OUTPUT", CAPTURE_CHAIN, "ipvs-proxy unbound addresses"),
   jump("mangle", "POSTROUTING", RELEASE, "ipvs-proxy unbound addresses"),
-  jump("nat", "OUTPUT", "KUBE-SERVICES", "kubernetes service portals"),
-  jump("nat", "PREROUTING", "KUBE-SERVICES", "kubernetes service portals"),
+  jump("nat", "OUTPUT", SERVICES_CHAIN, "kubernetes service portals"),
+  jump("nat", "PREROUTING", SERVICES_CHAIN, "kubernetes service portals"),
   jump("nat", "POSTROUTING", "KUBE-POSTROUTING", "kubernetes postrouting rules"),
   jump("filter", "FORWARD", "KUBE-FORWARD", "kubernetes forwarding rules"),
   jump("filter", "INPUT", "KUBE-NODE-PORT", "kubernetes health check rules"),
@@ -148,7 +150,7 @@ function natChains(words: Vocabulary): SharedChain[] {
     { table: "nat", name: "KUBE-NODE-PORT", rules: nodePorts },
     { table: "nat", name: "KUBE-LOAD-BALANCER", rules: balancers },
     { table: "nat", name: DISPATCH_CHAIN, need: "detoured", rules: [] },
-    { table: "nat", name: "KUBE-SERVICES", rules: serviceRules(words) },
+    { table: "nat", name: SERVICES_CHAIN, rules: serviceRules(words) },
   ];
 }
 

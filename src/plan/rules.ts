@@ -14,7 +14,7 @@ import type { DesiredState } from "../desired/state.js";
 import type { Family } from "../model/address.js";
 import { withoutComments, type Rule, type Table, type TableName } from "../model/iptables.js";
 import type { ServiceKey } from "../model/objects.js";
-import { isCaptureDown } from "./ways-in.js";
+import { areDetoursCutOff, isCaptureDown } from "./ways-in.js";
 import type { ObservedState } from "./observed.js";
 import type { RuleOperation, Step } from "./operation.js";
 
@@ -46,7 +46,7 @@ export function planRules(desired: DesiredState, observed: ObservedState, family
   const frontEnds = desired.frontEndsWithRules(family);
   const stepOf = ({ table, name }: SharedChain): Step =>
     table === "raw" && name === CAPTURE_CHAIN && isCaptureDown(observed, family) ? "expose" : "rules";
-  return tablesInUse(desired, observed, family).flatMap((name) => {
+  return writingOrder(desired, observed, family).flatMap((name) => {
     const table = observed.table(family, name);
     if (table === undefined) return [];
     const editor = new TableEditor(family, name, table);
@@ -68,6 +68,13 @@ export function planRules(desired: DesiredState, observed: ObservedState, family
     editor.deleteChains("prune", [...table.keys()].filter(isSurplus));
     return editor.operations;
   });
+}
+
+/** Only the raw table checks a detour's source ranges, so it is mended before what would revive one. */
+function writingOrder(desired: DesiredState, observed: ObservedState, family: Family): readonly TableName[] {
+  return desired.hasNeed(family, "checkedEarly") && areDetoursCutOff(observed, family)
+    ? ["raw", ...ALL_TABLES.filter((name) => name !== "raw")]
+    : tablesInUse(desired, observed, family);
 }
 
 function planSharedChain(

@@ -1,7 +1,7 @@
 // Whether outside damage has left clients with no way in to virtual servers that still exist.
 import type { FrontEnd } from "../desired/front-end.js";
 import { setMark } from "../desired/marks.js";
-import { ACCESS_CHAIN, CAPTURE_CHAIN, CAPTURED_SETS, JUMPS } from "../desired/rules.js";
+import { ACCESS_CHAIN, CAPTURE_CHAIN, CAPTURED_SETS, DISPATCH_CHAIN, JUMPS, SERVICES_CHAIN } from "../desired/rules.js";
 import { ENTRANCES, isRanges, portMember, SETS, type KnownSet, type SetRole } from "../desired/sets.js";
 import { familyOf, type Address, type Family } from "../model/address.js";
 import type { Member } from "../model/ipset.js";
@@ -27,6 +27,16 @@ export function wouldReopen(set: KnownSet, { key, family, virtual }: FrontEnd, o
   if (!observed.bound.mayHave(virtual.address)) return observed.captured.mayHave(virtual.address);
   const rules = rulesInForce(observed, family, "filter", ACCESS_CHAIN);
   return mayHave("bound", virtual.address) && (rules?.some((rule) => targetOf(rule) === "REJECT") ?? true);
+}
+
+/** Whether detours are in place that some clients cannot get to. Mending the nat table opens them all at once. */
+export function areDetoursCutOff(observed: ObservedState, family: Family): boolean {
+  const table = observed.table(family, "nat");
+  if (!table?.get(DISPATCH_CHAIN)?.length) return false;
+  return (
+    JUMPS.some(({ from, to, rule }) => to === SERVICES_CHAIN && !table.get(from)?.includes(rule)) ||
+    !table.get(SERVICES_CHAIN)?.some((rule) => targetOf(rule) === DISPATCH_CHAIN)
+  );
 }
 
 function isCapturing(observed: ObservedState, family: Family): boolean {

@@ -1,5 +1,6 @@
 // Mending what lets traffic in: never ahead of a Service's guards, and never at the cost of another Service.
 import t from "tap";
+import { JUMPS } from "../../src/desired/rules.js";
 import type { FakeRequest } from "../../src/kernel/fake-requests.js";
 import { CAPTURE_TABLE, SERVICE_DEVICE } from "../../src/model/network.js";
 import type { Write } from "../../src/model/writes.js";
@@ -119,6 +120,23 @@ await t.test("a range that replaces an unrelated one admits its clients only onc
   t.strictSame([reaches(node, ADMITTED, DB), reaches(node, BARRED, DB)], [false, false]);
   await resume();
   t.strictSame([reaches(node, ADMITTED, DB), reaches(node, BARRED, DB)], [true, false]);
+});
+
+await t.test("when all jumps are lost, a detour comes back after the source ranges that guard it", async (t) => {
+  const spec = { balancer: "203.0.113.10", externalPolicy: "Local", sourceRanges: ["10.244.1.200/32"] } as const;
+  const node = await TestNode.with([service("db", "10.96.0.20", spec), slice("db", [LOCAL_1, REMOTE_1])], STRICT);
+  node.kill();
+  const jumps = JUMPS.filter(({ table, from, rule }) =>
+    node.kernel.iptables.table("IPv4", table).get(from)?.includes(rule),
+  );
+  node.kernel.applyNow(
+    jumps.map(({ table, from, rule }) => ({ kind: "delete-rule", family: "IPv4", table, chain: from, rule })),
+  );
+  const outcomes = new Set<boolean>();
+  node.kernel.requests.afterWrite = () => void outcomes.add(reaches(node, POD, DB));
+  await node.restart();
+  t.strictSame([...outcomes], [false]);
+  t.ok(reaches(node, "10.244.1.200", DB));
 });
 
 await t.test("a shared address is bound again, though one of its Services cannot change its endpoints", async (t) => {
