@@ -1,5 +1,5 @@
 // The ipsets: kube-proxy's seventeen per family, under its names, and a few of our own.
-import { cidrContains, FAMILIES, hostPrefixLength, familyOf, type Cidr, type Family } from "../model/address.js";
+import { FAMILIES, hostPrefixLength, familyOf, type Cidr, type Family } from "../model/address.js";
 import type { Member, SetSpec, SetType } from "../model/ipset.js";
 import { PROTOCOLS, type VirtualId } from "../model/ipvs.js";
 
@@ -115,18 +115,6 @@ export function isRanges({ role }: KnownSet): boolean {
 /** The front end that a source range is for, as a member of the firewall's set. */
 export function subjectOfRange(member: Member): Member {
   return member.slice(0, member.lastIndexOf(","));
-}
-
-/** Whether some client is in both of two source ranges of one front end. */
-export function rangesOverlap(one: Member, other: Member): boolean {
-  const [first, second] = [rangeOf(one), rangeOf(other)];
-  const startsIn = (inner: Cidr, outer: Cidr): boolean => cidrContains(outer, inner.slice(0, inner.indexOf("/")));
-  return startsIn(first, second) || startsIn(second, first);
-}
-
-function rangeOf(member: Member): Cidr {
-  const range = member.slice(member.lastIndexOf(",") + 1);
-  return range.includes("/") ? range : `${range}/${hostPrefixLength(familyOf(range))}`;
 }
 
 export function nodePortMember(id: VirtualId): Member {

@@ -5,7 +5,7 @@ import { nodePortMember, portMember, SETS, type KnownSet } from "../desired/sets
 import type { DesiredState } from "../desired/state.js";
 import type { Family } from "../model/address.js";
 import type { Member } from "../model/ipset.js";
-import { withoutComments, type Rule } from "../model/iptables.js";
+import { withoutComments, type Rule, type TableName } from "../model/iptables.js";
 import { sameMarkRule, type ObservedState } from "./observed.js";
 import { wouldReopen } from "./ways-in.js";
 
@@ -13,6 +13,8 @@ interface RuleCoverage {
   readonly revisions: readonly [desired: number, observed: number];
   /** What has a rule missing. `undefined` stands for the rules that every front end needs. */
   readonly unmet: ReadonlySet<Need | undefined>;
+  /** The same, for rules that are known to be missing from the nat table. */
+  readonly unmetInNat: ReadonlySet<Need | undefined>;
   /** The front ends' own rules that are present. */
   readonly ownRules: ReadonlySet<Rule>;
 }
@@ -38,6 +40,11 @@ export class Guards {
   /** Without these it protects no front end at all. */
   hasBaseRules(family: Family): boolean {
     return !this.coverageOf(family).unmet.has(undefined);
+  }
+
+  lacksBalancerMasquerade(family: Family): boolean {
+    const { unmetInNat } = this.coverageOf(family);
+    return unmetInNat.has(undefined) || unmetInNat.has("loadBalancer");
   }
 
   protect(frontEnd: FrontEnd): boolean {
@@ -99,17 +106,20 @@ export class Guards {
 
 function measure(desired: DesiredState, observed: ObservedState, family: Family): RuleCoverage {
   const unmet = new Set<Need | undefined>();
-  const lacks = (need: Need | undefined): void => {
-    if (desired.hasNeed(family, need)) unmet.add(need);
+  const unmetInNat = new Set<Need | undefined>();
+  const lacks = (need: Need | undefined, table?: TableName): void => {
+    if (!desired.hasNeed(family, need)) return;
+    unmet.add(need);
+    if (table === "nat" && observed.table(family, table)) unmetInNat.add(need);
   };
   for (const chain of sharedChains(desired.node, family)) {
     const table = observed.table(family, chain.table);
     const present = new Set(table?.get(chain.name)?.map(withoutComments));
     const jumps = JUMPS.filter((jump) => jump.table === chain.table && jump.to === chain.name);
-    if (jumps.some(({ from, rule }) => table?.get(from)?.includes(rule) !== true)) lacks(chain.need);
+    if (jumps.some(({ from, rule }) => table?.get(from)?.includes(rule) !== true)) lacks(chain.need, chain.table);
     // After a takeover the hairpin rule can be missing. A moment without it beats endpoints that wait for iptables.
     const missing = chain.rules.filter(({ rule, eager }) => eager !== true && !present.has(withoutComments(rule)));
-    for (const { need } of missing) lacks(need ?? chain.need);
+    for (const { need } of missing) lacks(need ?? chain.need, chain.table);
   }
   if (!observed.markRules.some((rule) => sameMarkRule(rule, captureRule(desired.node, family)))) lacks("capture");
 
@@ -120,6 +130,7 @@ function measure(desired: DesiredState, observed: ObservedState, family: Family)
   return {
     revisions: [desired.rulesRevision, observed.rulesRevision],
     unmet,
+    unmetInNat,
     ownRules: new Set(ownRules.map(withoutComments)),
   };
 }

@@ -19,7 +19,7 @@ import type { ObservedState } from "./observed.js";
 import type { RuleOperation, Step } from "./operation.js";
 
 export const USUAL_TABLES: readonly TableName[] = ["nat", "filter"];
-/** In order of writing: what all Services need lands even if what only some need is refused. */
+/** In the usual order of writing: what all Services need lands even if what only some need is refused. */
 export const ALL_TABLES: readonly TableName[] = [...USUAL_TABLES, "raw", "mangle"];
 
 /**

@@ -4,7 +4,6 @@ import {
   isRanges,
   KNOWN_SETS,
   parsePortMember,
-  rangesOverlap,
   SCRATCH_SET,
   SETS,
   STANDARD_MAX_ELEMENTS,
@@ -16,11 +15,10 @@ import type { Family } from "../model/address.js";
 import type { Member } from "../model/ipset.js";
 import { virtualKey } from "../model/ipvs.js";
 import type { ServiceKey } from "../model/objects.js";
+import { Guards } from "./guards.js";
 import type { ObservedSet, ObservedState } from "./observed.js";
 import type { Operation, Step } from "./operation.js";
 import { wouldReopen } from "./ways-in.js";
-
-type MemberChange = Extract<Operation, { member: Member }>;
 
 export function planSets(desired: DesiredState, observed: ObservedState, scope: Scope): Operation[] {
   const operations: Operation[] = [];
@@ -71,15 +69,16 @@ function planMembers(
   scope: Scope,
 ): { added: Operation[]; removed: Operation[] } {
   const wanted = desired.membersOf(set);
-  const added: MemberChange[] = [];
-  const removed: MemberChange[] = [];
+  const guards = new Guards(desired, observed);
+  const added: Operation[] = [];
+  const removed: Operation[] = [];
   const consider = (cause: ServiceKey | undefined, member: Member): void => {
     if (wanted.has(member)) {
       if (held?.members.has(member)) return;
       const service = cause ?? desired.firstOwner(wanted, member);
       added.push({
         kind: "add-member",
-        step: additionStep(set, member, desired, observed),
+        step: additionStep(set, member, desired, observed, guards),
         service,
         set: set.name,
         member,
@@ -110,29 +109,25 @@ function planMembers(
       if (id && scope.virtuals.has(virtualKey(id))) consider(desired.ownerOf(virtualKey(id)), member);
     }
   }
-  return { added: isRanges(set) ? withReplacementsEarly(added, removed) : added, removed };
+  return { added, removed };
 }
 
-/** A range comes before one that it overlaps goes, or the clients that are in both would be dropped for a moment. */
-function withReplacementsEarly(added: readonly MemberChange[], removed: readonly MemberChange[]): MemberChange[] {
-  const revoked = new Map<Member, Member[]>();
-  for (const { member } of removed) {
-    const subject = subjectOfRange(member);
-    revoked.set(subject, [...(revoked.get(subject) ?? []), member]);
-  }
-  const replaces = (member: Member): boolean =>
-    revoked.get(subjectOfRange(member))?.some((old) => rangesOverlap(old, member)) === true;
-  return added.map((operation) => (replaces(operation.member) ? { ...operation, step: "members" } : operation));
-}
-
-function additionStep(set: KnownSet, member: Member, desired: DesiredState, observed: ObservedState): Step {
+function additionStep(
+  set: KnownSet,
+  member: Member,
+  desired: DesiredState,
+  observed: ObservedState,
+  guards: Guards,
+): Step {
   // A detour carries traffic by itself. A new virtual server is better exempt from its first packet.
   if (set.role === "detoured") return "exempt";
   for (const key of desired.membersOf(set).ownersOf(member)) {
     if (!observed.virtuals.has(key)) continue;
     if (set.exempts) return "exempt";
     const frontEnd = desired.frontEnd(key);
-    if (frontEnd && wouldReopen(set, frontEnd, observed)) return "expose";
+    if (!frontEnd || !wouldReopen(set, frontEnd, observed)) continue;
+    // A range that waited for more would leave its clients shut out when the one that it replaces goes.
+    if (!isRanges(set) || guards.lacksBalancerMasquerade(set.family)) return "expose";
   }
   return "members";
 }

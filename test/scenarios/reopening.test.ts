@@ -110,7 +110,31 @@ await t.test("a client that is in both the old source range and the new is never
   t.ok(reaches(node, BARRED, DB), "and a range that is added takes effect at once");
 });
 
-await t.test("a range that replaces an unrelated one admits its clients only once they are masqueraded", async (t) => {
+await t.test("source ranges change at once, though the Service waits for iptables", async (t) => {
+  const node = await TestNode.with([db(["192.0.2.0/24", "198.51.100.0/24"]), slice("db", [REMOTE_1])]);
+  node.stall(isRuleWrite);
+  const outcomes = new Set<boolean>();
+  node.kernel.requests.afterWrite = () => void outcomes.add(reaches(node, ADMITTED, DB));
+  await node.apply(db(["198.51.100.0/24", "198.51.100.0/25"]));
+  await node.apply(db(["198.51.100.0/25"]));
+  t.strictSame([...outcomes], [true]);
+  await node.apply(db(["198.51.101.0/24"]));
+  t.strictSame([reaches(node, ADMITTED, DB), reaches(node, BARRED, DB)], [false, true]);
+});
+
+await t.test("a lost source range comes back before the lost firewall rule that consults it", async (t) => {
+  const node = await TestNode.with([db(["198.51.100.0/24"]), slice("db", [REMOTE_1])]);
+  node.kernel.applyNow([
+    { kind: "set-chain", family: "IPv4", table: "filter", chain: "KUBE-PROXY-FIREWALL", rules: [] },
+    { kind: "delete-member", set: "KUBE-LOAD-BALANCER-SOURCE-CIDR", member: "203.0.113.10,tcp:80,198.51.100.0/24" },
+  ]);
+  const outcomes = new Set<boolean>();
+  node.kernel.requests.afterWrite = () => void outcomes.add(reaches(node, ADMITTED, DB));
+  await node.restart();
+  t.strictSame([...outcomes], [true]);
+});
+
+await t.test("a new source range admits its clients only once they are masqueraded", async (t) => {
   const node = await TestNode.with([db(["198.51.101.0/24"]), slice("db", [REMOTE_1])]);
   node.kill();
   node.kernel.applyNow([{ kind: "set-chain", family: "IPv4", table: "nat", chain: "KUBE-POSTROUTING", rules: [] }]);
