@@ -59,10 +59,11 @@ export class Invariants {
   }
 
   /** The kernel does not say whose a leftover was, so a new syncer answers only for the keys that Services have now. */
+  noteLeftovers(): void {
+    for (const [owner, keys] of this.keysEverAsked) if (!this.synced.has(owner)) this.leftovers.push(...keys);
+  }
+
   restarted(): void {
-    for (const owner of [...this.keysEverAsked.keys()]) {
-      if (!this.synced.has(owner)) this.leftovers.push(...this.keysEverAsked.get(owner)!);
-    }
     // It reads the whole kernel before it writes.
     this.blind = this.unaware = false;
   }

@@ -78,7 +78,7 @@ class Simulation {
       this.narrate?.(step);
       await this.take(step);
       // A new syncer remembers nothing until its first read has succeeded.
-      if (this.node.syncer.status().lastSyncedAt === undefined) this.noteUnprovable();
+      if (this.node.syncer.status().lastSyncedAt === undefined) this.noteWhatIsForgotten();
       await this.wait(0);
     }
     await this.converge();
@@ -204,12 +204,13 @@ class Simulation {
     this.narrate?.({ starts: settings });
     this.crashed = false;
     this.changedAt.clear();
-    this.noteUnprovable();
+    this.noteWhatIsForgotten();
     this.invariants.restarted();
     await this.node.restart(settings);
   }
 
-  private noteUnprovable(): void {
+  private noteWhatIsForgotten(): void {
+    this.invariants.noteLeftovers();
     this.unprovable.push(...this.node.kernel.ipvs.virtuals().filter((virtual) => this.isUnprovable(virtual)));
   }
 
