@@ -1,13 +1,13 @@
 // Whether a front end's firewall and masquerade entries are in the kernel. Until they are, it must gain no traffic.
 import type { FrontEnd, Need } from "../desired/front-end.js";
-import { captureRule, DISPATCH_CHAIN, JUMPS, NODE_BLOCK_CHAIN, sharedChains } from "../desired/rules.js";
+import { captureRule, DISPATCH_CHAIN, NODE_BLOCK_CHAIN, sharedChains } from "../desired/rules.js";
 import { nodePortMember, portMember, SETS, type KnownSet } from "../desired/sets.js";
 import type { DesiredState } from "../desired/state.js";
 import type { Family } from "../model/address.js";
 import type { Member } from "../model/ipset.js";
 import { withoutComments, type Rule, type TableName } from "../model/iptables.js";
 import { sameMarkRule, type ObservedState } from "./observed.js";
-import { wouldReopen } from "./ways-in.js";
+import { lacksJump, wouldReopen } from "./ways-in.js";
 
 interface RuleCoverage {
   readonly revisions: readonly [desired: number, observed: number];
@@ -115,8 +115,7 @@ function measure(desired: DesiredState, observed: ObservedState, family: Family)
   for (const chain of sharedChains(desired.node, family)) {
     const table = observed.table(family, chain.table);
     const present = new Set(table?.get(chain.name)?.map(withoutComments));
-    const jumps = JUMPS.filter((jump) => jump.table === chain.table && jump.to === chain.name);
-    if (jumps.some(({ from, rule }) => table?.get(from)?.includes(rule) !== true)) lacks(chain.need, chain.table);
+    if (lacksJump(table, chain.table, chain.name)) lacks(chain.need, chain.table);
     // After a takeover the hairpin rule can be missing. A moment without it beats endpoints that wait for iptables.
     const missing = chain.rules.filter(({ rule, eager }) => eager !== true && !present.has(withoutComments(rule)));
     for (const { need } of missing) lacks(need ?? chain.need, chain.table);

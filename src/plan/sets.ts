@@ -23,6 +23,7 @@ import { wouldReopen } from "./ways-in.js";
 export function planSets(desired: DesiredState, observed: ObservedState, scope: Scope): Operation[] {
   const operations: Operation[] = [];
   const removals: Operation[][] = [];
+  const guards = new Guards(desired, observed);
   const shared = { step: "prepare", service: undefined } as const;
   if (observed.sets.has(SCRATCH_SET)) operations.push({ kind: "destroy-set", ...shared, set: SCRATCH_SET });
 
@@ -30,7 +31,7 @@ export function planSets(desired: DesiredState, observed: ObservedState, scope: 
     if (!observed.families.includes(set.family)) continue;
     const found = observed.sets.get(set.name);
     const held = found && isUsable(found, set) ? found : undefined;
-    const { added, removed } = planMembers(set, held, desired, observed, scope);
+    const { added, removed } = planMembers(set, held, desired, observed, guards, scope);
     removals.unshift(removed);
 
     if (set.own && !desired.hasNeed(set.family, set.role)) {
@@ -66,10 +67,10 @@ function planMembers(
   held: ObservedSet | undefined,
   desired: DesiredState,
   observed: ObservedState,
+  guards: Guards,
   scope: Scope,
 ): { added: Operation[]; removed: Operation[] } {
   const wanted = desired.membersOf(set);
-  const guards = new Guards(desired, observed);
   const added: Operation[] = [];
   const removed: Operation[] = [];
   const consider = (cause: ServiceKey | undefined, member: Member): void => {

@@ -5,7 +5,7 @@ import { ACCESS_CHAIN, CAPTURE_CHAIN, CAPTURED_SETS, DISPATCH_CHAIN, JUMPS, SERV
 import { ENTRANCES, isRanges, portMember, SETS, type KnownSet, type SetRole } from "../desired/sets.js";
 import { familyOf, type Address, type Family } from "../model/address.js";
 import type { Member } from "../model/ipset.js";
-import { targetOf, type Rule, type TableName } from "../model/iptables.js";
+import { targetOf, type Rule, type Table, type TableName } from "../model/iptables.js";
 import type { ObservedState } from "./observed.js";
 
 export function capturedAddresses(observed: ObservedState, family: Family): Address[] {
@@ -34,9 +34,14 @@ export function areDetoursCutOff(observed: ObservedState, family: Family): boole
   const table = observed.table(family, "nat");
   if (!table?.get(DISPATCH_CHAIN)?.length) return false;
   return (
-    JUMPS.some(({ from, to, rule }) => to === SERVICES_CHAIN && !table.get(from)?.includes(rule)) ||
+    lacksJump(table, "nat", SERVICES_CHAIN) ||
     !table.get(SERVICES_CHAIN)?.some((rule) => targetOf(rule) === DISPATCH_CHAIN)
   );
+}
+
+/** Whether any of our jumps to the chain is missing, or the table is unknown. */
+export function lacksJump(table: Table | undefined, name: TableName, chain: string): boolean {
+  return JUMPS.some((jump) => jump.table === name && jump.to === chain && !table?.get(jump.from)?.includes(jump.rule));
 }
 
 function isCapturing(observed: ObservedState, family: Family): boolean {

@@ -17,6 +17,13 @@ const both = [db(), slice("db", [REMOTE_1]), web, slice("web", [REMOTE_2])];
 const reaches = (node: TestNode, client: string, key: string): boolean => node.connect(client, key).length > 0;
 const isRuleWrite = ({ write }: FakeRequest): boolean => write?.kind === "set-chain";
 
+/** Fills as the node writes. */
+function reachesAfterEachWrite(node: TestNode, client: string, key: string): ReadonlySet<boolean> {
+  const outcomes = new Set<boolean>();
+  node.kernel.requests.afterWrite = () => void outcomes.add(reaches(node, client, key));
+  return outcomes;
+}
+
 const CAPTURE_DAMAGE: Record<string, (node: TestNode) => Write> = {
   "routing rule": (node) => ({ kind: "delete-mark-rule", rule: node.kernel.routing.table(CAPTURE_TABLE).rules[0]! }),
   "capture chain": () => ({ kind: "set-chain", family: "IPv4", table: "raw", chain: "IPVS-PROXY-CAPTURE", rules: [] }),
@@ -94,16 +101,14 @@ await t.test("the rule that rejects unknown ports comes back after the members t
     { kind: "set-chain", family: "IPv4", table: "filter", chain: "KUBE-IPVS-FILTER", rules: [] },
     { kind: "delete-member", set: "KUBE-CLUSTER-IP", member: "10.96.0.21,tcp:80" },
   ]);
-  const outcomes = new Set<boolean>();
-  node.kernel.requests.afterWrite = () => void outcomes.add(reaches(node, POD, "TCP 10.96.0.21:80"));
+  const outcomes = reachesAfterEachWrite(node, POD, "TCP 10.96.0.21:80");
   await node.restart();
   t.strictSame([...outcomes], [true]);
 });
 
 await t.test("a client that is in both the old source range and the new is never dropped", async (t) => {
   const node = await TestNode.with([db(["198.51.100.0/24"]), slice("db", [REMOTE_1])]);
-  const outcomes = new Set<boolean>();
-  node.kernel.requests.afterWrite = () => void outcomes.add(reaches(node, ADMITTED, DB));
+  const outcomes = reachesAfterEachWrite(node, ADMITTED, DB);
   for (const range of ["198.51.100.0/25", `${ADMITTED}/32`, "198.51.100.0/26"]) await node.apply(db([range]));
   await node.apply(db(["198.51.100.0/26", "198.51.101.0/24"]));
   t.strictSame([...outcomes], [true]);
@@ -113,8 +118,7 @@ await t.test("a client that is in both the old source range and the new is never
 await t.test("source ranges change at once, though the Service waits for iptables", async (t) => {
   const node = await TestNode.with([db(["192.0.2.0/24", "198.51.100.0/24"]), slice("db", [REMOTE_1])]);
   node.stall(isRuleWrite);
-  const outcomes = new Set<boolean>();
-  node.kernel.requests.afterWrite = () => void outcomes.add(reaches(node, ADMITTED, DB));
+  const outcomes = reachesAfterEachWrite(node, ADMITTED, DB);
   await node.apply(db(["198.51.100.0/24", "198.51.100.0/25"]));
   await node.apply(db(["198.51.100.0/25"]));
   t.strictSame([...outcomes], [true]);
@@ -128,8 +132,7 @@ await t.test("a lost source range comes back before the lost firewall rule that 
     { kind: "set-chain", family: "IPv4", table: "filter", chain: "KUBE-PROXY-FIREWALL", rules: [] },
     { kind: "delete-member", set: "KUBE-LOAD-BALANCER-SOURCE-CIDR", member: "203.0.113.10,tcp:80,198.51.100.0/24" },
   ]);
-  const outcomes = new Set<boolean>();
-  node.kernel.requests.afterWrite = () => void outcomes.add(reaches(node, ADMITTED, DB));
+  const outcomes = reachesAfterEachWrite(node, ADMITTED, DB);
   await node.restart();
   t.strictSame([...outcomes], [true]);
 });
@@ -156,8 +159,7 @@ await t.test("when all jumps are lost, a detour comes back after the source rang
   node.kernel.applyNow(
     jumps.map(({ table, from, rule }) => ({ kind: "delete-rule", family: "IPv4", table, chain: from, rule })),
   );
-  const outcomes = new Set<boolean>();
-  node.kernel.requests.afterWrite = () => void outcomes.add(reaches(node, POD, DB));
+  const outcomes = reachesAfterEachWrite(node, POD, DB);
   await node.restart();
   t.strictSame([...outcomes], [false]);
   t.ok(reaches(node, "10.244.1.200", DB));
