@@ -2,7 +2,7 @@ import { text } from "../config/types.js";
 import { count } from "../plan/changes.js";
 import { planJson } from "../plan/json.js";
 import { formatPlan } from "../plan/text.js";
-import { inert } from "../support/text.js";
+import { escapeControls } from "../support/text.js";
 import { option, type Command } from "./command.js";
 import { Output, OUTPUT_FLAG, sortedBy } from "./inspect/output.js";
 import { findService, isShared, operationsOf, parseServiceKey } from "./inspect/selection.js";
@@ -60,7 +60,9 @@ export const command: Command = {
 
 function formatEffects(affected: readonly StrictEffects[]): string {
   if (affected.length === 0) return "";
-  const lines = affected.flatMap(({ service, effects }) => effects.map((effect) => inert(`  ${service}: ${effect}`)));
+  const lines = affected.flatMap(({ service, effects }) =>
+    effects.map((effect) => escapeControls(`  ${service}: ${effect}`)),
+  );
   const heading = `A switch of semantics affects ${count(affected.length, "Service")}. Under strict:`;
   return `${paint("bold", heading)}\n${lines.join("\n")}\n\n`;
 }

@@ -1,6 +1,6 @@
 import { ClusterStore } from "../cluster/store.js";
 import { count } from "../plan/changes.js";
-import { inert } from "../support/text.js";
+import { escapeControls } from "../support/text.js";
 import { preview } from "../sync/preview.js";
 import { settingsFor, type Command } from "./command.js";
 import { checkCluster } from "./doctor/cluster.js";
@@ -54,8 +54,8 @@ export const command: Command = {
 
 function formatFindings(findings: readonly Finding[]): string {
   const lines = findings.flatMap(({ level, check, message, fix }) => [
-    `${paint(STYLES[level], level.padEnd(4))}  ${inert(`${check}: ${message}`)}`,
-    ...(fix === null ? [] : [`      fix: ${inert(fix)}`]),
+    `${paint(STYLES[level], level.padEnd(4))}  ${escapeControls(`${check}: ${message}`)}`,
+    ...(fix === null ? [] : [`      fix: ${escapeControls(fix)}`]),
   ]);
   const howMany = (level: Finding["level"]): number => findings.filter((finding) => finding.level === level).length;
   return `${lines.join("\n")}\n\n${count(howMany("fail"), "failure")}, ${count(howMany("warn"), "warning")}.`;

@@ -8,7 +8,7 @@ import { formatSavedNode } from "../kernel/saved/files.js";
 import { familyOf, hostPrefixLength } from "../model/address.js";
 import { DEFAULT_SETTINGS, type ProxySettings } from "../model/settings.js";
 import { InputError, messageOf } from "../support/errors.js";
-import { inert } from "../support/text.js";
+import { escapeControls } from "../support/text.js";
 import { settingsFor, type Command } from "./command.js";
 import { SYSCTL_NAMES } from "./doctor/sysctls.js";
 import { Output, OUTPUT_FLAG } from "./inspect/output.js";
@@ -43,11 +43,11 @@ export const command: Command = {
       ...["--state", directory, "-f", join(directory, "cluster.yaml"), "--config", join(directory, "config.conf")],
       ...ownFlags(objects.settings),
     ];
-    const shown = inert(replay.map(quoted).join(" "));
+    const shown = escapeControls(replay.map(quoted).join(" "));
     output.print({
       json: () => ({ directory, files: names.sort(), replay }),
       text: () =>
-        `Saved ${names.length} files in ${inert(directory)}. Read them anywhere with:\n  ipvs-proxy diff ${shown}`,
+        `Saved ${names.length} files in ${escapeControls(directory)}. Read them anywhere with:\n  ipvs-proxy diff ${shown}`,
     });
     return 0;
   },

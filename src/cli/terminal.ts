@@ -1,5 +1,5 @@
 import type { Paint } from "../plan/text.js";
-import { inert } from "../support/text.js";
+import { escapeControls } from "../support/text.js";
 
 /** Results go to standard output. */
 export function print(text: string): void {
@@ -8,7 +8,7 @@ export function print(text: string): void {
 
 /** One line of diagnostics, on standard error. */
 export function note(line: string): void {
-  process.stderr.write(`${inert(line)}\n`);
+  process.stderr.write(`${escapeControls(line)}\n`);
 }
 
 export function useColour(stream: { readonly isTTY?: boolean } = process.stdout, env = process.env): boolean {

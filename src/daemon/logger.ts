@@ -1,5 +1,5 @@
 import type { Log, LogFields } from "../support/log.js";
-import { inert } from "../support/text.js";
+import { escapeControls } from "../support/text.js";
 
 type Level = keyof Log;
 
@@ -19,7 +19,7 @@ export function createLogger({ format, verbosity, write }: LoggerOptions): Log {
   const at =
     (level: Level) =>
     (fields: LogFields, message: string): void =>
-      write(`${inert(render(level, fields, message))}\n`);
+      write(`${escapeControls(render(level, fields, message))}\n`);
   return {
     debug: verbosity >= DEBUG_VERBOSITY ? at("debug") : () => undefined,
     info: at("info"),

@@ -77,7 +77,7 @@ export class Channel<W extends Write = never> {
       const write = writes[index] as Some;
       const error = this.translate(outcomes.get(index) as NetlinkError, describeWrite(write), write);
       if (!isAlreadyDone(write.kind, error.code)) failures.push({ write, error });
-      if (++translated % ERRORS_PER_SLICE === 0) await this.clock.breathe();
+      if (++translated % ERRORS_PER_SLICE === 0) await this.clock.yieldToEventLoop();
     }
     return failures;
   }

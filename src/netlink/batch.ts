@@ -63,7 +63,7 @@ export class Batch<T> {
     else connection.send();
     while (this.awaitsReply()) {
       if (!connection.receive(this.visit)) await connection.pause();
-      else if (connection.winded) await connection.breathe();
+      else if (connection.winded) await connection.yieldToEventLoop();
     }
   }
 

@@ -68,7 +68,7 @@ export class NetlinkClient {
         connection.send();
         while (!dump.done) {
           if (!connection.receive(dump.visit)) await connection.pause();
-          else if (connection.winded) await connection.breathe();
+          else if (connection.winded) await connection.yieldToEventLoop();
         }
         if (dump.inconsistent) {
           if (attempt === DUMP_ATTEMPTS) throw inconsistentDump();

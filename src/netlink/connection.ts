@@ -71,7 +71,7 @@ export class Connection {
     await sleep(this.clock, Math.min(1 + waitedMs, LONGEST_PAUSE_MS, DEADLINE_MS - waitedMs));
   }
 
-  /** Whether it is time to `breathe`. */
+  /** Whether it is time to `yieldToEventLoop`. */
   get winded(): boolean {
     if (this.bytesSinceGlance < BYTES_PER_GLANCE) return false;
     this.bytesSinceGlance = 0;
@@ -79,8 +79,8 @@ export class Connection {
     return now - (this.sliceStart ??= now) >= SLICE_MS;
   }
 
-  async breathe(): Promise<void> {
-    await this.clock.breathe();
+  async yieldToEventLoop(): Promise<void> {
+    await this.clock.yieldToEventLoop();
     this.sliceStart = this.clock.now();
   }
 

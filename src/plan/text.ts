@@ -1,5 +1,5 @@
 import type { ServiceKey } from "../model/objects.js";
-import { inert } from "../support/text.js";
+import { escapeControls } from "../support/text.js";
 import { changesOf, type Action, type Change } from "./changes.js";
 import type { Operation } from "./operation.js";
 
@@ -20,9 +20,10 @@ export function formatPlan(operations: readonly Operation[], paint: Paint = (_, 
   if (operations.length === 0) return "No changes.\n";
   const groups = groupChanges(operations);
   const blocks = groups.map(({ heading, changes }) =>
-    [paint("heading", inert(heading)), ...changes.map((change) => paint(change.action, formatChange(change)))].join(
-      "\n",
-    ),
+    [
+      paint("heading", escapeControls(heading)),
+      ...changes.map((change) => paint(change.action, formatChange(change))),
+    ].join("\n"),
   );
   const totals = countChanges(groups.flatMap(({ changes }) => changes));
   return `${blocks.join("\n\n")}\n\nPlan: ${totals.add} to add, ${totals.change} to change, ${totals.remove} to remove.\n`;
@@ -30,7 +31,7 @@ export function formatPlan(operations: readonly Operation[], paint: Paint = (_, 
 
 /** Rules and set names can come from anyone with root, so control characters are kept from the terminal. */
 export function formatChange({ action, text }: Change): string {
-  return `${SIGNS[action]} ${inert(text)}`;
+  return `${SIGNS[action]} ${escapeControls(text)}`;
 }
 
 /** Sorted by heading. Within a group, changes keep the order in which they are written. */

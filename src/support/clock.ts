@@ -5,7 +5,7 @@ export interface Clock {
   now(): number;
   after(delayMs: number, action: () => void): Cancel;
   /** Lets waiting I/O run. Long loops call this between slices of work. */
-  breathe(): Promise<void>;
+  yieldToEventLoop(): Promise<void>;
 }
 
 /** Node fires a longer timer at once. */
@@ -17,7 +17,7 @@ export const systemClock: Clock = {
     const timer = setTimeout(action, Math.min(delayMs, LONGEST_TIMER_MS));
     return () => clearTimeout(timer);
   },
-  breathe: () => new Promise((resolve) => setImmediate(resolve)),
+  yieldToEventLoop: () => new Promise((resolve) => setImmediate(resolve)),
 };
 
 /** Resolves after the delay, or as soon as the signal aborts. */

@@ -2,7 +2,7 @@
 import { createReadStream } from "node:fs";
 import { readFile, stat } from "node:fs/promises";
 import { InputError, messageOf } from "./errors.js";
-import { inert } from "./text.js";
+import { escapeControls } from "./text.js";
 
 export const MAX_FILE_BYTES = 256 * 1024 * 1024;
 
@@ -15,7 +15,7 @@ const FILE_PROBLEMS: Readonly<Record<string, string>> = {
 /** Puts a file's name in front of whatever went wrong with it. */
 export function fileError(path: string, error: unknown): InputError {
   const problem = FILE_PROBLEMS[(error as NodeJS.ErrnoException).code ?? ""] ?? messageOf(error);
-  return new InputError(`${inert(path)}: ${problem}`, { cause: error });
+  return new InputError(`${escapeControls(path)}: ${problem}`, { cause: error });
 }
 
 export async function readText(path: string, limit = MAX_FILE_BYTES): Promise<string> {

@@ -2,7 +2,7 @@
 const ACTIVE = /[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu;
 
 /** Text from a cluster or a file, made unable to forge a line or drive a terminal. A line of JSON stays valid. */
-export function inert(text: string): string {
+export function escapeControls(text: string): string {
   return text.replace(ACTIVE, (character) => character.split("").map(escaped).join(""));
 }
 

@@ -70,7 +70,7 @@ export class FlowCleaner {
 
   private async run(): Promise<void> {
     let attempts = 0;
-    await this.clock.breathe();
+    await this.clock.yieldToEventLoop();
     for (const [, first] of this.queue) {
       if (this.stopping.signal.aborted) break;
       // One dump serves every front end of the same family and protocol.
@@ -112,7 +112,7 @@ export class FlowCleaner {
       const stale = flows.filter(isStale);
       if (stale.length > 0) await this.conntrack.deleteFlows(stale);
       deleted += stale.length;
-      await this.clock.breathe();
+      await this.clock.yieldToEventLoop();
     }
     this.observer.flowsCleaned?.(family, deleted, this.clock.now() - startedAt);
   }

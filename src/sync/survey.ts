@@ -98,7 +98,7 @@ export class Survey {
         // One that no Service claims is looked at each time, since whose it is depends on sets and addresses.
         if (!held || !desired.frontEnd(key) || !agrees(held, virtual, reals[index] ?? [])) suspects.add(key);
       });
-      await this.clock.breathe();
+      await this.clock.yieldToEventLoop();
     }
     for (const [key, held] of observed.virtuals) if (!seen.has(held)) suspects.add(key);
   };
@@ -140,11 +140,11 @@ export class Survey {
     for (const entry of found) {
       present.add(entry);
       if (!believed.has(entry)) differences.set(entry, true);
-      if (++compared % COMPARE_BATCH === 0) await this.clock.breathe();
+      if (++compared % COMPARE_BATCH === 0) await this.clock.yieldToEventLoop();
     }
     for (const entry of believed.entries()) {
       if (!present.has(entry)) differences.set(entry, false);
-      if (++compared % COMPARE_BATCH === 0) await this.clock.breathe();
+      if (++compared % COMPARE_BATCH === 0) await this.clock.yieldToEventLoop();
     }
     return (corrected) => {
       const standing = [...differences].filter(([entry]) => !changedMeanwhile.has(entry));

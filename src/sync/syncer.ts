@@ -29,7 +29,7 @@ export interface SyncerOptions {
 
 /** A Service and its slice arrive a moment apart, and neither should wait. */
 const BURST = 2;
-const SERVICES_PER_BREATH = 500;
+const SERVICES_PER_YIELD = 500;
 
 export class Syncer {
   readonly desired: DesiredState;
@@ -184,11 +184,11 @@ export class Syncer {
   }
 
   private async run(): Promise<void> {
-    // Each breath lets the events that have already arrived join the pass.
-    await this.clock.breathe();
+    // Yielding lets the events that have already arrived join the pass.
+    await this.clock.yieldToEventLoop();
     while (this.passWanted && !this.stopped) {
       await this.pass(false);
-      await this.clock.breathe();
+      await this.clock.yieldToEventLoop();
     }
     this.loop = undefined;
   }
@@ -250,7 +250,7 @@ export class Syncer {
       for (const rival of desired.update(key, cluster, reconciler.scope)) rivals.add(rival);
       this.unprogrammed.add(key);
       reconciler.backlog.retryNow(key);
-      if (++done % SERVICES_PER_BREATH === 0) await this.clock.breathe();
+      if (++done % SERVICES_PER_YIELD === 0) await this.clock.yieldToEventLoop();
     }
     for (const key of keys) this.notices.announceWarnings(key);
     // A front end may have passed to one of these.

@@ -86,7 +86,7 @@ void t.test("a lookup that fails, or is never answered, is not taken for absence
 
 void t.test("thousands of refusals come back in order, without holding up the event loop", async (t) => {
   const clock = new VirtualClock();
-  const breaths = t.capture(clock, "breathe", clock.breathe);
+  const breaths = t.capture(clock, "yieldToEventLoop", clock.yieldToEventLoop);
   const client = await openIpvs({ ...new ScriptedKernel(ipvsKernel(Errno.EEXIST)), clock });
   const ports = Array.from({ length: 2000 }, (_, index) => (index === 1000 ? -1 : index));
   const failures = await client.apply(

@@ -139,7 +139,7 @@ void t.test("a long read lets the event loop run, and a write pass it", async (t
   class BusyClock extends VirtualClock {
     private ticks = 0;
     override now = (): number => (this.ticks += 4);
-    override breathe = (): Promise<void> => new Promise((resolve) => setImmediate(resolve));
+    override yieldToEventLoop = (): Promise<void> => new Promise((resolve) => setImmediate(resolve));
   }
   const { client } = setUp(healthy, new BusyClock());
   const finished: string[] = [];

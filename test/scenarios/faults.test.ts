@@ -226,7 +226,7 @@ await t.test("a drift check that ends in the middle of a long pass is still acte
   await node.advance(SYNC_PERIOD_MS);
   // The first breath comes before the pass, and the second in the middle of its recomputation.
   let breaths = 0;
-  node.clock.breathe = () => (++breaths === 2 ? resume() : Promise.resolve());
+  node.clock.yieldToEventLoop = () => (++breaths === 2 ? resume() : Promise.resolve());
   node.store.putNode({ ...NODE, zone: "zone-b" });
   for (let turns = 0; turns < 3; turns++) await node.advance(0);
   t.ok(node.kernel.ipvs.virtual("TCP 10.100.0.1:80"));

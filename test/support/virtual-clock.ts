@@ -15,7 +15,7 @@ export class VirtualClock implements Clock {
     return () => void this.timers.delete(timer);
   }
 
-  breathe(): Promise<void> {
+  yieldToEventLoop(): Promise<void> {
     return Promise.resolve();
   }
 

@@ -1,7 +1,7 @@
 import { formatHostPort } from "../../model/address.js";
 import { virtualKey } from "../../model/ipvs.js";
 import { count } from "../../plan/changes.js";
-import { inert } from "../../support/text.js";
+import { escapeControls } from "../../support/text.js";
 import { columns } from "../inspect/output.js";
 import { formatScheduling } from "../inspect/servers.js";
 import { paint } from "../terminal.js";
@@ -29,8 +29,8 @@ const REASONS: Readonly<Record<Exclude<EndpointReport["verdict"], "used">, strin
 /** More than this is better read in `diff`. */
 const MOST_SHARED_LINES = 10;
 
-const indent = (lines: readonly string[]): string[] => lines.map((line) => `  ${inert(line)}`);
-const heading = (line: string): string => paint("bold", inert(line));
+const indent = (lines: readonly string[]): string[] => lines.map((line) => `  ${escapeControls(line)}`);
+const heading = (line: string): string => paint("bold", escapeControls(line));
 
 export function formatExplanation({ services, sharedDifferences: shared }: Explanation): string {
   const blocks = services.flatMap((service) => serviceBlocks(service, shared.length === 0));

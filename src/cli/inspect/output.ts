@@ -1,7 +1,7 @@
 // How the read-only commands print: results to standard output, as text or JSON, and remarks to standard error.
 import type { FlagSpec } from "../../config/flags.js";
 import { oneOf } from "../../config/types.js";
-import { inert } from "../../support/text.js";
+import { escapeControls } from "../../support/text.js";
 import { option, type Invocation } from "../command.js";
 import { note, print } from "../terminal.js";
 
@@ -37,7 +37,7 @@ export class Output {
       return;
     }
     const json = JSON.stringify({ schemaVersion: SCHEMA_VERSION, ...forms.json(), notes: this.#notes }, undefined, 2);
-    print(json.replace(/[^\n -~]+/g, inert));
+    print(json.replace(/[^\n -~]+/g, escapeControls));
   }
 }
 
@@ -46,7 +46,7 @@ export function columns(rows: readonly (readonly string[])[]): string[] {
   const widths: number[] = [];
   for (const row of rows) row.forEach((cell, index) => (widths[index] = Math.max(widths[index] ?? 0, cell.length)));
   const align = (row: readonly string[]): string => row.map((cell, i) => cell.padEnd(widths[i] ?? 0)).join("  ");
-  return rows.map((row) => inert(align(row).trimEnd()));
+  return rows.map((row) => escapeControls(align(row).trimEnd()));
 }
 
 /** The same in every locale, with numbers by value: 10.0.0.9 comes before 10.0.0.10. */

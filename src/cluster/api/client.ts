@@ -9,7 +9,7 @@ import { parseAddress } from "../../model/address.js";
 import type { Cancel, Clock } from "../../support/clock.js";
 import { isRecord } from "../../support/data.js";
 import { InputError, messageOf } from "../../support/errors.js";
-import { inert } from "../../support/text.js";
+import { escapeControls } from "../../support/text.js";
 import { MAX_OBJECT_LENGTH, parseJson } from "../list-splitter.js";
 import type { Connection, Secrets } from "./credentials.js";
 
@@ -30,7 +30,7 @@ export class ApiError extends InputError {
     readonly status: number | "silent" | "unreachable",
     readonly retryAfterMs = 0,
   ) {
-    super(inert(message));
+    super(escapeControls(message));
   }
 }
 
@@ -184,7 +184,7 @@ export class ApiClient {
         // A fast server can keep this loop fed without the event loop ever turning.
         if ((busyMs += this.clock.now() - startedAt) < LONGEST_TURN_MS) continue;
         busyMs = 0;
-        await this.clock.breathe();
+        await this.clock.yieldToEventLoop();
       }
     } catch (error) {
       throw explain(error);

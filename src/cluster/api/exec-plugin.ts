@@ -2,7 +2,7 @@ import { spawn } from "node:child_process";
 import type { Clock } from "../../support/clock.js";
 import { isRecord, type Raw } from "../../support/data.js";
 import { InputError } from "../../support/errors.js";
-import { inert } from "../../support/text.js";
+import { escapeControls } from "../../support/text.js";
 import { time } from "../decode/fields.js";
 import type { Credentials, Secrets } from "./credentials.js";
 
@@ -93,6 +93,6 @@ export class ExecCredentials implements Credentials {
   }
 
   private failure(problem: string): InputError {
-    return new InputError(inert(`the credential plugin ${this.plugin.command} ${problem}`));
+    return new InputError(escapeControls(`the credential plugin ${this.plugin.command} ${problem}`));
   }
 }

@@ -3,7 +3,7 @@ import type { Clock } from "../../support/clock.js";
 import { isRecord, type Raw } from "../../support/data.js";
 import { InputError, messageOf } from "../../support/errors.js";
 import { fileError, readText } from "../../support/files.js";
-import { inert } from "../../support/text.js";
+import { escapeControls } from "../../support/text.js";
 import * as read from "../decode/fields.js";
 import { parseDocuments } from "../manifests/documents.js";
 import type { Connection, Credentials, TextSource } from "./credentials.js";
@@ -47,7 +47,7 @@ export async function readKubeconfig(
   } catch (error) {
     // What stood in a wrong field may be a secret.
     const problem = error instanceof read.FieldError ? `${error.field}: expected ${error.expected}` : messageOf(error);
-    throw new InputError(inert(`${paths.join(", ")}: ${problem}`));
+    throw new InputError(escapeControls(`${paths.join(", ")}: ${problem}`));
   }
 }
 

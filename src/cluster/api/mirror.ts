@@ -64,11 +64,11 @@ export class Mirror {
     let steps = 0;
     for (const object of objects) {
       this.resource.put(object);
-      if (++steps % PUTS_PER_TURN === 0) await this.clock.breathe();
+      if (++steps % PUTS_PER_TURN === 0) await this.clock.yieldToEventLoop();
     }
     for (const id of gone) {
       this.resource.remove(id);
-      if (++steps % PUTS_PER_TURN === 0) await this.clock.breathe();
+      if (++steps % PUTS_PER_TURN === 0) await this.clock.yieldToEventLoop();
     }
     for (const key of this.reported.keys()) if (key !== "" && !keys.has(key)) this.reported.delete(key);
   }

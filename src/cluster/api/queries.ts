@@ -2,7 +2,7 @@
 import type { Service, ServiceKey } from "../../model/objects.js";
 import { systemClock } from "../../support/clock.js";
 import { isRecord } from "../../support/data.js";
-import { inert } from "../../support/text.js";
+import { escapeControls } from "../../support/text.js";
 import type { ClusterStore } from "../store.js";
 import type { ApiClient } from "./client.js";
 import { Mirror } from "./mirror.js";
@@ -24,7 +24,9 @@ export async function listApi({ client, store }: QueryOptions): Promise<{ notes:
     }),
   );
   if (!store.node) {
-    notes.push(inert(`the cluster has no Node named ${store.nodeName}; give its name with --hostname-override`));
+    notes.push(
+      escapeControls(`the cluster has no Node named ${store.nodeName}; give its name with --hostname-override`),
+    );
   }
   return { notes: notes.sort() };
 }

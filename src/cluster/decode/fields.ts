@@ -4,7 +4,7 @@ import { parseAddress, parseCidr } from "../../model/address.js";
 import { Annotation, ANNOTATION_PREFIX, serviceKey, type Annotations } from "../../model/objects.js";
 import { isRecord, yamlBoolean, type Raw } from "../../support/data.js";
 import { InputError } from "../../support/errors.js";
-import { inert } from "../../support/text.js";
+import { escapeControls } from "../../support/text.js";
 
 export const Label = {
   headless: "service.kubernetes.io/headless",
@@ -33,7 +33,7 @@ export function isAbsent(value: unknown): value is null | undefined {
 }
 
 function describe(value: unknown): string {
-  if (typeof value === "string") return `"${inert(value.length > 80 ? `${value.slice(0, 80)}...` : value)}"`;
+  if (typeof value === "string") return `"${escapeControls(value.length > 80 ? `${value.slice(0, 80)}...` : value)}"`;
   if (typeof value === "number" || typeof value === "boolean") return String(value);
   if (isAbsent(value)) return "nothing";
   if (Array.isArray(value)) return value.length === 0 ? "an empty list" : "a list";
@@ -173,7 +173,7 @@ export function nameOf(object: unknown): ObjectName | undefined {
 
 /** How a message names an object. */
 export function titleOf(kind: string, id: ObjectName | undefined): string {
-  return `${kind} ${inert(!id ? "with no name" : kind === "Node" ? id.name : serviceKey(id))}`;
+  return `${kind} ${escapeControls(!id ? "with no name" : kind === "Node" ? id.name : serviceKey(id))}`;
 }
 
 /** Makes a decoder whose errors name the object. */

@@ -1,7 +1,7 @@
 // From the text of a file to plain data, whether it is YAML or JSON.
 import { loadYaml } from "../../support/data.js";
 import { InputError, messageOf } from "../../support/errors.js";
-import { inert } from "../../support/text.js";
+import { escapeControls } from "../../support/text.js";
 import { endOfValue } from "../list-splitter.js";
 
 export const MAX_NESTING = 100;
@@ -56,7 +56,7 @@ async function parseYaml(text: string, note: ((message: string) => void) | undef
     } catch (error) {
       if (!(error instanceof yaml.YAMLException)) throw error;
       // The error's own message quotes the lines around the fault, which may hold a secret.
-      const problem = `line ${error.mark.line + 1}: ${inert(error.reason)}`;
+      const problem = `line ${error.mark.line + 1}: ${escapeControls(error.reason)}`;
       // Charts often repeat a label, which kubectl allows. At the top level it means a forgotten `---`.
       if (!note || error.reason !== "duplicated mapping key" || error.mark.column === 0) throw new InputError(problem);
       note(`${problem}; the last value is used`);

@@ -6,7 +6,7 @@ import { systemClock } from "../../support/clock.js";
 import { isRecord, type Raw } from "../../support/data.js";
 import { InputError } from "../../support/errors.js";
 import { checkedSize, readBytes, toUtf8 } from "../../support/files.js";
-import { inert } from "../../support/text.js";
+import { escapeControls } from "../../support/text.js";
 import { FieldError, isAbsent, Label, nameOf, record, titleOf, type ObjectName } from "../decode/fields.js";
 import { decodeNode } from "../decode/node.js";
 import { decodeService } from "../decode/service.js";
@@ -193,7 +193,7 @@ export class Manifest {
   }
 
   private note(message: string): void {
-    this.notes.push(inert(`${this.source}: ${message}`));
+    this.notes.push(escapeControls(`${this.source}: ${message}`));
   }
 }
 
@@ -209,7 +209,7 @@ function itemKind({ kind }: Raw): string | undefined {
 
 async function* chunksOf(bytes: Buffer): AsyncIterable<Buffer> {
   for (let at = 0; at < bytes.length; at += CHUNK_BYTES) {
-    if (at > 0) await systemClock.breathe();
+    if (at > 0) await systemClock.yieldToEventLoop();
     yield bytes.subarray(at, at + CHUNK_BYTES);
   }
 }

@@ -1,5 +1,5 @@
 import type { ClusterNode, EndpointSlice, Service, ServiceKey, ServicePort } from "../../model/objects.js";
-import { inert, some } from "../../support/text.js";
+import { escapeControls, some } from "../../support/text.js";
 import { ownerOf } from "../store.js";
 import type { Requests } from "./manifest.js";
 import {
@@ -44,7 +44,7 @@ export async function overlayManifests(options: ManifestOptions): Promise<Manife
   for (const slice of objects.slices.values()) store.putSlice(slice);
   notes.push(...strayEndpoints(objects.slices.values(), (key) => store.service(key) !== undefined));
   if (objects.node) store.putNode(store.node ? applyNode(objects.node, store.node) : objects.node);
-  return { notes: [...notes.map(inert), ...objects.notes] };
+  return { notes: [...notes.map(escapeControls), ...objects.notes] };
 }
 
 /** What the control plane allocated stays for as long as the new type has a use for it. */

@@ -4,7 +4,7 @@ import type { ClusterNode, EndpointSlice, Service } from "../../model/objects.js
 import { serviceKey } from "../../model/objects.js";
 import { InputError } from "../../support/errors.js";
 import { collectBytes, fileError } from "../../support/files.js";
-import { inert, some } from "../../support/text.js";
+import { escapeControls, some } from "../../support/text.js";
 import type { ObjectName } from "../decode/fields.js";
 import type { ClusterStore } from "../store.js";
 import { ownerOf } from "../store.js";
@@ -90,7 +90,8 @@ export async function listFiles(paths: readonly string[]): Promise<{ files: stri
       const entries = (await readdir(path, { withFileTypes: true })).filter(({ name }) => !name.startsWith("."));
       for (const entry of entries.sort((a, b) => (a.name < b.name ? -1 : 1))) {
         const child = join(path, entry.name);
-        if (entry.isDirectory()) notes.push(`${inert(child)} is a subdirectory and was not read; name it with -f`);
+        if (entry.isDirectory())
+          notes.push(`${escapeControls(child)} is a subdirectory and was not read; name it with -f`);
         else if (/(?<!^kustomization)\.(?:ya?ml|json)$/i.test(entry.name)) files.push(child);
       }
     } catch (error) {
@@ -107,7 +108,8 @@ export function combine(manifests: readonly Manifest[], nodeName: string): Objec
     for (const manifest of manifests) {
       for (const object of objectsOf(manifest)) {
         const key = serviceKey(object);
-        if (objects.has(key)) notes.push(inert(`${manifest.source}: ${kind} ${key} replaces an earlier definition`));
+        if (objects.has(key))
+          notes.push(escapeControls(`${manifest.source}: ${kind} ${key} replaces an earlier definition`));
         objects.set(key, object);
       }
     }
@@ -136,7 +138,7 @@ export function assumptions(manifests: readonly Manifest[], objects: ObjectSet, 
     notes.push(`the manifests hold no Node named ${nodeName}: ${assumed}${others}`);
   }
   const strays = strayEndpoints(slices.values(), (key) => services.has(key));
-  return [...notes, ...strays, ...unallocatedNodePorts([...services.values()])].map(inert);
+  return [...notes, ...strays, ...unallocatedNodePorts([...services.values()])].map(escapeControls);
 }
 
 export function strayEndpoints(slices: Iterable<EndpointSlice>, exists: (service: string) => boolean): string[] {

@@ -4,7 +4,7 @@ import type { Clock } from "../../support/clock.js";
 import { sleep } from "../../support/clock.js";
 import { InputError, messageOf } from "../../support/errors.js";
 import type { Log } from "../../support/log.js";
-import { inert } from "../../support/text.js";
+import { escapeControls } from "../../support/text.js";
 import type { ClusterSource } from "../source.js";
 import type { Manifest } from "./manifest.js";
 import type { ManifestOptions } from "./read.js";
@@ -109,7 +109,8 @@ class FileWatcher implements ClusterSource {
       if (version === this.loaded.get(path)?.version) continue;
       try {
         const manifest = await loadManifest(path, undefined);
-        if (manifest.blank && this.lastGood.has(path)) throw new InputError(`${inert(path)}: the file is empty`);
+        if (manifest.blank && this.lastGood.has(path))
+          throw new InputError(`${escapeControls(path)}: the file is empty`);
         outcomes.set(path, manifest);
       } catch (error) {
         outcomes.set(path, { error });
@@ -160,7 +161,7 @@ class FileWatcher implements ClusterSource {
     for (const object of [...slices.values(), ...services.values()]) {
       if ("serviceName" in object) store.putSlice(object);
       else store.putService(object);
-      if (++puts % PUTS_PER_TURN === 0) await clock.breathe();
+      if (++puts % PUTS_PER_TURN === 0) await clock.yieldToEventLoop();
     }
     for (const key of store.serviceKeys()) if (!services.has(key)) store.deleteService(key);
     for (const old of store.allSlices()) if (!slices.has(serviceKey(old))) store.deleteSlice(old.namespace, old.name);

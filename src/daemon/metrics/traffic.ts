@@ -32,7 +32,7 @@ export async function trafficMetrics({ kernel, syncer, clock }: Vitals): Promise
     for (const [index, [field, series]] of SERIES.entries()) {
       texts[index] = `${texts[index] ?? ""}${series}${labels} ${String(counters[field])}\n`;
     }
-    if (seen.add(key).size % SERVERS_PER_TURN === 0) await clock.breathe();
+    if (seen.add(key).size % SERVERS_PER_TURN === 0) await clock.yieldToEventLoop();
   }
   return texts.join("");
 }

@@ -30,7 +30,7 @@ export class Processes {
           this.looks.delete(pid);
           return pid;
         }
-        if (++examined % PROCESSES_PER_TURN === 0) await this.clock.breathe();
+        if (++examined % PROCESSES_PER_TURN === 0) await this.clock.yieldToEventLoop();
       }
       looks.set(pid, before + 1);
     }

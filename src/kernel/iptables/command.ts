@@ -117,7 +117,7 @@ export class CommandIptables implements Iptables {
     if (tool === undefined)
       throw new KernelError("unsupported", `${verb} ${family}`, `this host has no ${family} rules`);
     // Starting a process holds the event loop for milliseconds, so each gets a turn of its own.
-    await (this.#lastStart = this.#lastStart.then(() => systemClock.breathe()));
+    await (this.#lastStart = this.#lastStart.then(() => systemClock.yieldToEventLoop()));
     if (signal.aborted) throw new KernelError("interrupted", `${verb} ${family}`, "iptables has been closed");
     return runTool(tool, args, { input, deadlineMs: this.#limits.deadlineMs, signal });
   }
