@@ -5,7 +5,7 @@ import { closeSync, openSync, readFileSync } from "node:fs";
 export interface Daemon {
   readonly exited: Promise<void>;
   /** Its last lines of output. */
-  tail(): string;
+  tail(lines?: number): string;
   /** Kills it and all that it started. */
   kill(): Promise<void>;
 }
@@ -21,7 +21,7 @@ export function startDaemon(log: string, command: string, args: string[]): Daemo
   const exited = new Promise<void>((resolve) => child.once("exit", () => resolve()));
   return {
     exited,
-    tail: () => lastLines(log),
+    tail: (lines) => lastLines(log, lines),
     kill() {
       child.ref();
       if (child.pid && child.exitCode === null && child.signalCode === null) process.kill(-child.pid, "SIGKILL");

@@ -6,7 +6,7 @@ import { ROOT } from "../root.js";
 import type { Target } from "./agent/clients.js";
 import type { Finished } from "./agent/processes.js";
 import { ControlPlane } from "./control-plane.js";
-import { bootMachine, installKernel, type MachineOptions } from "./machine.js";
+import { bootMachine, compileXstateShim, installKernel, type MachineOptions } from "./machine.js";
 import { LabNode } from "./node.js";
 import { NodeProcess } from "./process.js";
 import { Service, type Endpoint, type ServiceOptions } from "./service.js";
@@ -123,6 +123,7 @@ function runInNewLab({ kernel = "uml", tools = [], controlPlane = true, limitSec
 
   mkdirSync(join(CACHE, "runs"), { recursive: true });
   const dir = mkdtempSync(join(CACHE, "runs", `${kernel}-`));
+  if (kernel === "uml") compileXstateShim(dir);
   mkdirSync(join(dir, "bin"));
   for (const [name, path] of programs) symlinkSync(path, join(dir, "bin", name));
 

@@ -5,8 +5,8 @@ import { createServer, type Socket } from "node:net";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { ROOT } from "../root.js";
-import { startDaemon } from "./daemon.js";
-import { CACHE, runInstaller, tool } from "./tools.js";
+import { startDaemon, type Daemon } from "./daemon.js";
+import { CACHE, compileC, runInstaller, tool } from "./tools.js";
 import { API_SERVER, CONTROL_PORT } from "./topology.js";
 
 /** User-Mode Linux is quick but has only legacy iptables. QEMU has nft, and runs JavaScript 20 times slower. */
@@ -22,6 +22,18 @@ const INIT = join(ROOT, "hack/lab/init.sh");
 const QEMU_KERNEL = join(CACHE, "kernel");
 const BOOT_LIMIT_MS = { uml: 90_000, qemu: 240_000 };
 const BOOT_ATTEMPTS = 2;
+/** A panic's message comes before its stack trace. */
+const CONSOLE_LINES = 80;
+/** The agent's end is the end of process 1, so the kernel panics. This is the time that it gets to say so. */
+const PANIC_MS = 5000;
+
+const xstateShim = (dir: string): string => join(dir, "xstate.so");
+
+/** Builds what User-Mode Linux needs on processors with AMX (see xstate.c) in this folder, and returns its path. */
+export function compileXstateShim(dir: string): string {
+  compileC(join(ROOT, "hack/lab/xstate.c"), xstateShim(dir), "-shared", "-fPIC");
+  return xstateShim(dir);
+}
 
 export function installKernel(kind: KernelKind): void {
   mkdirSync("/lib/modules", { recursive: true }); // The node mounts its own modules over this.
@@ -40,10 +52,12 @@ function commandLine(
   if (kind === "uml") {
     const root = ["root=/dev/root", "rootfstype=hostfs", "rootflags=/", "ro", `init=${INIT}`];
     const devices = ["con=null", "con0=null,fd:1", "vec0:transport=tap,ifname=tap0"];
-    return [tool("linux.uml"), [`mem=${memory}`, `uml_dir=${dir}`, ...root, ...devices, ...settings]];
+    const program = [`LD_PRELOAD=${xstateShim(dir)}`, tool("linux.uml")];
+    return ["env", [...program, `mem=${memory}`, `uml_dir=${dir}`, ...root, ...devices, ...settings]];
   }
   const options = [
-    ["-accel", "tcg", "-cpu", "max", "-smp", "2", "-m", memory, "-nographic", "-no-reboot"],
+    // Under QEMU 7.2, cmpxchg16b can corrupt the flags register, and the guest dies of a double fault.
+    ["-accel", "tcg", "-cpu", "max,-cx16", "-smp", "2", "-m", memory, "-nographic", "-no-reboot"],
     ["-kernel", join(QEMU_KERNEL, "vmlinuz"), "-initrd", join(QEMU_KERNEL, "initrd.gz")],
     ["-append", ["console=ttyS0", "panic=-1", "mitigations=off", `LAB_INIT=${INIT}`, ...settings].join(" ")],
     ["-virtfs", "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap"],
@@ -53,7 +67,10 @@ function commandLine(
   return [tool("qemu-system-x86_64"), options.flat()];
 }
 
-/** Returns the connection to the node's agent. A boot that hangs is tried again; one that fails is not. */
+/**
+ * Returns the connection to the node's agent. A boot that hangs is tried again; one that fails is not.
+ * Whenever the node dies, this process exits: every request to the node would otherwise wait for the lab's time limit.
+ */
 export async function bootMachine(dir: string, options: MachineOptions): Promise<Socket> {
   const { kernel: kind = "uml" } = options;
   symlinkSync(kind === "uml" ? "/usr/lib/uml/modules" : join(QEMU_KERNEL, "root/lib/modules"), join(dir, "modules"));
@@ -69,11 +86,16 @@ export async function bootMachine(dir: string, options: MachineOptions): Promise
     ]);
     if (typeof result !== "string") {
       server.close();
+      const agentGone = new Promise((resolve) => result.once("close", resolve)).then(() => sleep(PANIC_MS));
+      void Promise.race([machine.exited, agentGone]).then(() => abandonLab("died", machine));
       return result;
     }
-    if (result === "stopped" || attempt === BOOT_ATTEMPTS) {
-      throw new Error(`the node ${result} while booting:\n${machine.tail()}`);
-    }
+    if (result === "stopped" || attempt === BOOT_ATTEMPTS) abandonLab(`${result} while booting`, machine);
     await machine.kill();
   }
+}
+
+function abandonLab(what: string, machine: Daemon): never {
+  console.error(`The lab's node ${what}. Its console ends:\n${machine.tail(CONSOLE_LINES)}`);
+  process.exit(1);
 }

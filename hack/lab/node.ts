@@ -24,13 +24,14 @@ export class LabNode {
 
   constructor(agent: Socket) {
     this.#agent = agent.unref();
-    createInterface(agent).on("line", (line) => {
+    // If the connection breaks, `bootMachine` ends the lab and shows the console.
+    const answers = createInterface(agent).on("error", () => undefined);
+    answers.on("line", (line) => {
       const answer = JSON.parse(line) as { id: number };
       this.#waiting.get(answer.id)?.(answer as object);
       this.#waiting.delete(answer.id);
       if (this.#waiting.size === 0) agent.unref();
     });
-    agent.on("close", () => this.#waiting.forEach((settle) => settle({ error: "the agent has gone" })));
   }
 
   call<Name extends keyof Calls>(name: Name, ...args: Parameters<Calls[Name]>) {

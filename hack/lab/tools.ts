@@ -10,8 +10,9 @@ export const CACHE =
 const KUBERNETES = "1.34.3";
 const SYSTEM_FOLDERS = ["/usr/local/sbin", "/usr/sbin", "/sbin"];
 
-/** `version` is for a program that is no use in any other. */
-type Source = { readonly debian: string } | { readonly conda: string; readonly version?: string };
+/** `file` shows that a package with no program is installed. `version` is the only one that will do. */
+type Source =
+  { readonly debian: string; readonly file?: string } | { readonly conda: string; readonly version?: string };
 
 const SOURCES = {
   "kube-apiserver": { conda: `kubernetes-server=${KUBERNETES}` },
@@ -25,6 +26,8 @@ const SOURCES = {
   conntrack: { debian: "conntrack" },
   cpio: { debian: "cpio" },
   debootstrap: { debian: "debootstrap" },
+  gcc: { debian: "gcc" },
+  "libc6-dev": { debian: "libc6-dev", file: "/usr/include/dlfcn.h" },
   ip: { debian: "iproute2" },
   ipset: { debian: "ipset" },
   iptables: { debian: "iptables" },
@@ -56,6 +59,12 @@ export function runInstaller(command: string, ...args: string[]): void {
   });
 }
 
+/** It takes the installers' lock: while another lab installs gcc, the program appears before the files that it needs. */
+export function compileC(source: string, output: string, ...flags: string[]): void {
+  tool("libc6-dev");
+  runInstaller(tool("gcc"), "-O2", ...flags, "-o", output, source);
+}
+
 const condaPrefix = (spec: string): string => join(CACHE, "tools", spec.replace("=", "-"));
 /** Written last, so that an installation that was cut short is not taken for a whole one. */
 const condaStamp = (spec: string): string => join(condaPrefix(spec), "installed");
@@ -68,7 +77,7 @@ function onPath(name: string): string[] {
 
 function find(name: Tool): string | undefined {
   const source: Source = SOURCES[name];
-  if ("debian" in source) return onPath(name)[0];
+  if ("debian" in source) return source.file ? [source.file].find(existsSync) : onPath(name)[0];
   const { conda, version } = source;
   const suits = (path: string): boolean =>
     !version ||
