@@ -4,7 +4,7 @@ import { loadConfig } from "../config/load.js";
 import { boolean, text } from "../config/types.js";
 import { unlessAborted } from "../daemon/abort.js";
 import { createLogger } from "../daemon/logger.js";
-import type { Surroundings } from "../daemon/objects.js";
+import type { RunContext } from "../daemon/objects.js";
 import { writeRecord } from "../daemon/record.js";
 import { version } from "../daemon/version.js";
 import { KernelError } from "../kernel/errors.js";
@@ -37,7 +37,9 @@ export const command: Command = {
       if (target) await writeConfig(config, target, log);
       else if (initOnly) await initialise(config, log);
       else
-        await untilSignalled(config, log, (around) => (config.dryRun ? watchPlans(around) : serve(around, fileText)));
+        await untilSignalled(config, log, (context) =>
+          config.dryRun ? watchPlans(context) : serve(context, fileText),
+        );
       return 0;
     } catch (error) {
       // Whatever collects JSON logs should get the most important line of all in that form too.
@@ -71,7 +73,7 @@ async function initialise(config: Config, log: Log): Promise<void> {
   log.info({}, "The host is prepared");
 }
 
-async function untilSignalled(config: Config, log: Log, work: (around: Surroundings) => Promise<void>): Promise<void> {
+async function untilSignalled(config: Config, log: Log, work: (context: RunContext) => Promise<void>): Promise<void> {
   const stopping = new AbortController();
   const overdue = new Promise<void>((resolve) => {
     for (const signal of ["SIGTERM", "SIGINT"]) {
@@ -85,26 +87,26 @@ async function untilSignalled(config: Config, log: Log, work: (around: Surroundi
   await Promise.race([work({ config, log, clock: systemClock, signal: stopping.signal }), overdue]);
 }
 
-async function watchPlans(around: Surroundings): Promise<void> {
+async function watchPlans(context: RunContext): Promise<void> {
   const [{ dryRun }, { openBackend }] = await Promise.all([
     import("../daemon/dry-run.js"),
     import("../daemon/backend.js"),
   ]);
-  const { config, log } = around;
+  const { config, log } = context;
   const readerGone = new AbortController();
   process.stdout.on("error", () => readerGone.abort());
   log.info({ node: config.proxy.nodeName }, "Dry run: printing each plan, and writing nothing");
   await unlessAborted(
     readerGone.signal,
-    dryRun({ ...around, open: (store) => openBackend(config, log, store), print, paint: paintPlan }),
+    dryRun({ ...context, open: (store) => openBackend(config, log, store), print, paint: paintPlan }),
   );
 }
 
-async function serve(around: Surroundings, fileText: string | undefined): Promise<void> {
-  const { config, log, clock, signal } = around;
-  const [{ Daemon }, { Guard }, { setOomScore }, { ENGINE_TUNING }] = await Promise.all([
+async function serve(context: RunContext, fileText: string | undefined): Promise<void> {
+  const { config, log, clock, signal } = context;
+  const [{ Daemon }, { OtherProxyDetector }, { setOomScore }, { ENGINE_TUNING }] = await Promise.all([
     import("../daemon/daemon.js"),
-    import("../daemon/rivals/guard.js"),
+    import("../daemon/other-proxies/detector.js"),
     import("../daemon/host.js"),
     import("../daemon/engine.js"),
   ]);
@@ -115,17 +117,17 @@ async function serve(around: Surroundings, fileText: string | undefined): Promis
     log.info(identity, "Starting");
     if (backend === "kernel") setOomScore(config.oomScoreAdj, log);
   };
-  const common = { ...around, ...ENGINE_TUNING, onOpened };
+  const common = { ...context, ...ENGINE_TUNING, onOpened };
   const daemon = new Daemon(
     backend === "kernel"
-      ? { ...common, guard: new Guard({ clock, log }), onSoleCopy: recordOnce(config, log) }
+      ? { ...common, detector: new OtherProxyDetector({ clock, log }), onSoleCopy: recordOnce(config, log) }
       : { ...common, onApplied: await planPrinter() },
   );
   if (fileText !== undefined) {
     const { watchConfigFile } = await import("../daemon/config-watch.js");
     void watchConfigFile(
       { file: config.configFile, loadedText: fileText, env: process.env },
-      daemon.vitals,
+      daemon.state,
       log,
       signal,
     );

@@ -1,7 +1,7 @@
 // What cleanup and handback share.
 import { kubeProxyPorts, type Config } from "../config/config.js";
 import { openBackend } from "../daemon/backend.js";
-import { Guard } from "../daemon/rivals/guard.js";
+import { OtherProxyDetector } from "../daemon/other-proxies/detector.js";
 import type { Kernel } from "../kernel/kernel.js";
 import type { ProxySettings } from "../model/settings.js";
 import type { Teardown } from "../plan/teardown.js";
@@ -24,28 +24,28 @@ export async function runTeardown(
   const config = await settingsFor(invocation);
   if (config.dryRun) throw new InputError("--dry-run applies only to run; nothing was changed");
   const kernel = await openBackend(config, log);
-  const guard = new Guard({ clock, log });
+  const detector = new OtherProxyDetector({ clock, log });
   try {
-    if (config.backend === "kernel") await refuseBesideProxy(guard, config);
+    if (config.backend === "kernel") await refuseBesideProxy(detector, config);
     const { operations, problems } = await tearDown(kernel, config.proxy);
     const { add, change, remove } = countChanges(groupChanges(operations).flatMap(({ changes }) => changes));
     print(operations.length === 0 ? "No changes." : `${add} added, ${change} changed, ${remove} removed.`);
     return problems;
   } finally {
     kernel.close();
-    guard.release();
+    detector.release();
   }
 }
 
 /** Leaves the lock taken, so that a daemon which starts meanwhile waits. */
-async function refuseBesideProxy(guard: Guard, config: Config): Promise<void> {
+async function refuseBesideProxy(detector: OtherProxyDetector, config: Config): Promise<void> {
   const deadline = clock.now() + PATIENCE_MS;
   for (;;) {
-    const rival = await guard.findRival(() => kubeProxyPorts(config));
-    if (rival === undefined) return;
+    const other = await detector.findOtherProxy(() => kubeProxyPorts(config));
+    if (other === undefined) return;
     if (clock.now() >= deadline) {
       throw new InputError(
-        `nothing was changed, because ${rival.proxy} is running on this node (${rival.evidence}): stop it first`,
+        `nothing was changed, because ${other.proxy} is running on this node (${other.evidence}): stop it first`,
       );
     }
     await sleep(clock, POLL_MS);

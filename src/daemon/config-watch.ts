@@ -3,7 +3,7 @@ import { loadConfig, type Environment } from "../config/load.js";
 import { sleep } from "../support/clock.js";
 import { messageOf } from "../support/errors.js";
 import type { Log } from "../support/log.js";
-import type { Vitals } from "./vitals.js";
+import type { DaemonState } from "./state.js";
 
 const POLL_MS = 2000;
 
@@ -13,19 +13,19 @@ const POLL_MS = 2000;
  */
 export async function watchConfigFile(
   { file, loadedText, env }: { file: string; loadedText: string; env: Environment },
-  vitals: Vitals,
+  state: DaemonState,
   log: Log,
   signal: AbortSignal,
 ): Promise<void> {
   let seen: string | undefined = loadedText;
   for (;;) {
-    await sleep(vitals.clock, POLL_MS, signal);
+    await sleep(state.clock, POLL_MS, signal);
     if (signal.aborted) return;
     const text = await readConfigText(file).catch(() => undefined);
     if (text === seen) continue;
     seen = text;
-    vitals.configChanged = text !== loadedText;
-    if (!vitals.configChanged) {
+    state.configChanged = text !== loadedText;
+    if (!state.configChanged) {
       log.info({ file }, "The configuration file is back to what was loaded");
       continue;
     }

@@ -8,17 +8,17 @@ import { openBackend } from "./backend.js";
 import { Events } from "./events.js";
 import { probeScheduler, tuneHost } from "./host.js";
 import { Metrics } from "./metrics/metrics.js";
-import { followObjects, type ObjectFeed, type Surroundings } from "./objects.js";
+import { followObjects, type ObjectFeed, type RunContext } from "./objects.js";
 import { Ports } from "./ports.js";
 import { Reporter } from "./reporter.js";
-import type { Guard, Rival } from "./rivals/guard.js";
-import { Vitals } from "./vitals.js";
+import type { OtherProxyDetector, OtherProxy } from "./other-proxies/detector.js";
+import { DaemonState } from "./state.js";
 
-export interface DaemonOptions extends Surroundings {
+export interface DaemonOptions extends RunContext {
   /** In place of the back end that the settings name. It is left open. */
   readonly kernel?: Kernel | undefined;
   /** Absent on the fakes, which nobody else can write to. */
-  readonly guard?: Pick<Guard, "waitForTurn" | "waitForRival" | "seesAllProcesses"> | undefined;
+  readonly detector?: Pick<OtherProxyDetector, "waitUntilAlone" | "waitForOtherProxy" | "seesAllProcesses"> | undefined;
   /** The modules that start-up needs are loaded, and the cluster is being listed. */
   readonly onLoaded?: (() => void) | undefined;
   readonly onOpened?: (() => void) | undefined;
@@ -29,7 +29,7 @@ export interface DaemonOptions extends Surroundings {
 }
 
 export class Daemon {
-  readonly vitals: Vitals;
+  readonly state: DaemonState;
   private readonly store: ClusterStore;
   private readonly metrics: Metrics;
   private readonly ports: Ports;
@@ -41,9 +41,9 @@ export class Daemon {
   constructor(private readonly options: DaemonOptions) {
     const { config, clock, log } = options;
     const store = (this.store = new ClusterStore(config.proxy.nodeName));
-    const vitals = (this.vitals = new Vitals(clock, config.syncPeriodMs));
-    const metrics = (this.metrics = new Metrics(vitals, store, config.semantics));
-    this.ports = new Ports({ config, vitals, metrics, cluster: store, log, onFatal: this.fail });
+    const state = (this.state = new DaemonState(clock, config.syncPeriodMs));
+    const metrics = (this.metrics = new Metrics(state, store, config.semantics));
+    this.ports = new Ports({ config, state, metrics, cluster: store, log, onFatal: this.fail });
     store.onChange((change) => {
       metrics.changed(change);
       if (change.kind === "node") this.syncer?.nodeChanged();
@@ -58,7 +58,7 @@ export class Daemon {
     void whenAborted(this.options.signal).then(() => this.stopping.abort());
     const backend = Promise.resolve(this.options.kernel ?? openBackend(config, log, this.store));
     const opening = backend.then((kernel) => {
-      this.vitals.kernel = kernel;
+      this.state.kernel = kernel;
       this.options.onOpened?.();
       return kernel;
     });
@@ -69,12 +69,12 @@ export class Daemon {
     });
     following.then(this.options.onLoaded, () => undefined);
     try {
-      const started = await unlessAborted(signal, Promise.all([opening, following, this.waitForTurn(opening)]));
+      const started = await unlessAborted(signal, Promise.all([opening, following, this.waitUntilAlone(opening)]));
       if (started !== undefined) await this.serve(started[0], started[1]);
     } finally {
       this.stopping.abort();
       this.ports.close();
-      if (this.options.kernel === undefined) this.vitals.kernel?.close();
+      if (this.options.kernel === undefined) this.state.kernel?.close();
     }
     if (this.failure !== undefined) throw this.failure;
   }
@@ -85,55 +85,55 @@ export class Daemon {
   };
 
   private async serve(kernel: Kernel, feed: ObjectFeed): Promise<void> {
-    const { config, clock, log, guard } = this.options;
+    const { config, clock, log, detector } = this.options;
     const { signal } = this.stopping;
     const { client } = feed;
-    this.vitals.source = feed.source;
-    // A rehearsal on the fakes has no business telling the cluster anything.
+    this.state.source = feed.source;
+    // Events from a run on the fakes would describe a node that it does not serve.
     if (client !== undefined && config.backend === "kernel") {
       const post = (path: string, body: object): Promise<unknown> => client.post(path, body);
       this.events = new Events({ post, cluster: this.store, nodeName: config.proxy.nodeName, clock, log, signal });
     }
     while (!signal.aborted) {
-      const turn = new AbortController();
-      const rival = guard?.waitForRival(turn.signal, () => this.ports.notOurs()) ?? whenAborted(turn.signal);
-      void unlessAborted(signal, rival)
+      const alone = new AbortController();
+      const other = detector?.waitForOtherProxy(alone.signal, () => this.ports.notOurs()) ?? whenAborted(alone.signal);
+      void unlessAborted(signal, other)
         .catch(this.fail)
-        .finally(() => turn.abort());
+        .finally(() => alone.abort());
       try {
-        await this.takeTurn(kernel, feed, turn.signal);
+        await this.syncUntil(kernel, feed, alone.signal);
       } finally {
-        turn.abort();
+        alone.abort();
       }
-      await this.waitForTurn();
+      await this.waitUntilAlone();
     }
   }
 
-  /** The ports open only once the kernel has, since probes must not pass on a host that will not do. */
-  private async waitForTurn(opening?: Promise<Kernel>): Promise<void> {
-    const { guard, onSoleCopy } = this.options;
+  /** The ports open only once the kernel has, so that probes never pass on a host without IPVS. */
+  private async waitUntilAlone(opening?: Promise<Kernel>): Promise<void> {
+    const { detector, onSoleCopy } = this.options;
     const { signal } = this.stopping;
-    const standAside = ({ proxy }: Rival): void => {
-      this.vitals.waitingForRival = true;
-      // The copy that holds the lock is owed the ports, even if it has not reached them yet.
+    const whileWaiting = ({ proxy }: OtherProxy): void => {
+      this.state.waitingForOtherProxy = true;
+      // The ipvs-proxy that holds the lock needs the ports, even if it has not bound them yet.
       if (proxy === "ipvs-proxy") this.ports.close();
       else {
-        this.ports.makeWay();
+        this.ports.releaseUsualPorts();
         onSoleCopy?.();
       }
     };
-    await guard?.waitForTurn(signal, () => this.ports.notOurs(), standAside);
+    await detector?.waitUntilAlone(signal, () => this.ports.notOurs(), whileWaiting);
     await opening;
     if (signal.aborted) return;
-    this.vitals.waitingForRival = false;
+    this.state.waitingForOtherProxy = false;
     this.ports.open();
     onSoleCopy?.();
   }
 
-  /** Writes until the signal aborts. Each turn reads the kernel afresh, since a rival may have changed anything. */
-  private async takeTurn(kernel: Kernel, feed: ObjectFeed, signal: AbortSignal): Promise<void> {
+  /** Writes until the signal aborts. It reads the kernel afresh, since another proxy may have changed anything. */
+  private async syncUntil(kernel: Kernel, feed: ObjectFeed, signal: AbortSignal): Promise<void> {
     const { config, clock, log, onApplied } = this.options;
-    const { vitals, metrics } = this;
+    const { state, metrics } = this;
     // The probe comes first: a dump misses entries if the table changes under it.
     const prepared = await unlessAborted(
       signal,
@@ -141,10 +141,10 @@ export class Daemon {
     );
     if (prepared === undefined) return;
     const observer = new Reporter({
-      ...{ config, log, vitals, metrics, onApplied },
+      ...{ config, log, state, metrics, onApplied },
       raise: (occurrence) => this.events?.raise(occurrence),
       onReady: () => void this.announce(syncer).catch(this.fail),
-      onPersistentDrift: () => this.lookForHiddenRival(),
+      onPersistentDrift: () => this.lookForHiddenKubeProxy(),
     });
     const { syncPeriodMs, minSyncPeriodMs } = config;
     const syncer: Syncer = new Syncer({
@@ -156,7 +156,7 @@ export class Daemon {
       clock,
       observer,
     });
-    this.syncer = vitals.syncer = syncer;
+    this.syncer = state.syncer = syncer;
     try {
       // The fake host gets its addresses from the Node, so it has nothing to read yet.
       if (config.backend === "kernel") syncer.prepare();
@@ -165,7 +165,7 @@ export class Daemon {
       if (!signal.aborted) syncer.start();
       await whenAborted(signal);
     } finally {
-      this.syncer = vitals.syncer = undefined;
+      this.syncer = state.syncer = undefined;
       await syncer.stop();
       observer.close();
     }
@@ -190,8 +190,8 @@ export class Daemon {
     }
   }
 
-  private lookForHiddenRival(): void {
-    if (this.options.guard?.seesAllProcesses() ?? true) return;
+  private lookForHiddenKubeProxy(): void {
+    if (this.options.detector?.seesAllProcesses() ?? true) return;
     this.options.log.warn(
       {},
       "Our kernel state keeps being changed; freeing the metrics port briefly, in case a kube-proxy wants it",

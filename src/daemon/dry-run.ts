@@ -5,9 +5,9 @@ import { formatPlan, type Paint } from "../plan/text.js";
 import { sleep } from "../support/clock.js";
 import { preview } from "../sync/preview.js";
 import { unlessAborted } from "./abort.js";
-import { followObjects, type Surroundings } from "./objects.js";
+import { followObjects, type RunContext } from "./objects.js";
 
-export interface DryRunOptions extends Surroundings {
+export interface DryRunOptions extends RunContext {
   readonly open: (store: ClusterStore) => Promise<KernelReader>;
   readonly print: (text: string) => void;
   readonly paint?: Paint | undefined;

@@ -6,7 +6,7 @@ import type { ProxySettings } from "../model/settings.js";
 import { sleep, type Clock } from "../support/clock.js";
 import type { Log } from "../support/log.js";
 
-export interface Surroundings {
+export interface RunContext {
   readonly config: Config;
   readonly clock: Clock;
   readonly log: Log;
@@ -27,8 +27,8 @@ export interface ObjectFeed {
 const RESOLVE_RETRY_MS = 1000;
 
 /** Starts filling the store, from the API server or from `-f`, until the signal aborts. */
-export async function followObjects(store: ClusterStore, around: Surroundings): Promise<ObjectFeed> {
-  const { config, clock, log, signal } = around;
+export async function followObjects(store: ClusterStore, context: RunContext): Promise<ObjectFeed> {
+  const { config, clock, log, signal } = context;
   let client: ApiClient | undefined;
   let source: ClusterSource;
   // Each way needs modules that the other does not.
@@ -48,16 +48,16 @@ export async function followObjects(store: ClusterStore, around: Surroundings): 
     source.stop();
     client?.close();
   });
-  const complete = source.synced.then(() => podCidrsKnown(store, around));
+  const complete = source.synced.then(() => podCidrsKnown(store, context));
   // Whoever awaits it hears of a failure, but may be busy until later.
   complete.catch(() => undefined);
-  return { source, client, settings: withApiServer(client, around), complete };
+  return { source, client, settings: withApiServer(client, context), complete };
 }
 
 /** Not knowing the addresses is not the same as there being none: binding one would cut this node off. */
 async function withApiServer(
   client: ApiClient | undefined,
-  { config, clock, log, signal }: Surroundings,
+  { config, clock, log, signal }: RunContext,
 ): Promise<ProxySettings> {
   for (let attempt = 0; client !== undefined && !signal.aborted; attempt++) {
     try {
@@ -70,7 +70,7 @@ async function withApiServer(
   return config.proxy;
 }
 
-function podCidrsKnown(store: ClusterStore, { config, log }: Surroundings): Promise<void> {
+function podCidrsKnown(store: ClusterStore, { config, log }: RunContext): Promise<void> {
   const known = (): boolean => config.proxy.detectLocal.mode !== "NodeCIDR" || (store.node?.podCidrs.length ?? 0) > 0;
   if (known()) return Promise.resolve();
   log.warn({ node: store.nodeName }, "Waiting for the Node's spec.podCIDRs, which NodeCIDR mode needs");

@@ -8,11 +8,11 @@ import { healthReply, readyReply } from "./health.js";
 import { Listener, plainText, type Reply } from "./listener.js";
 import type { Counter } from "./metrics/exposition.js";
 import type { Metrics } from "./metrics/metrics.js";
-import type { Vitals } from "./vitals.js";
+import type { DaemonState } from "./state.js";
 
 export interface PortsOptions {
   readonly config: Config;
-  readonly vitals: Vitals;
+  readonly state: DaemonState;
   readonly metrics: Metrics;
   readonly cluster: ClusterView;
   readonly log: Log;
@@ -32,19 +32,19 @@ export class Ports {
   private traffic: Promise<string> | undefined;
 
   constructor(private readonly options: PortsOptions) {
-    const { config, vitals, metrics, cluster } = options;
+    const { config, state, metrics, cluster } = options;
     const counted = (counter: Counter, reply: Reply): Reply => {
       counter.add(String(reply.status));
       return reply;
     };
     this.health = this.listener("health", config.healthzListen, {
-      "/healthz": () => counted(metrics.healthz, healthReply(vitals, cluster.node?.leaving !== true)),
-      "/livez": () => counted(metrics.livez, healthReply(vitals)),
-      "/readyz": () => readyReply(vitals),
+      "/healthz": () => counted(metrics.healthz, healthReply(state, cluster.node?.leaving !== true)),
+      "/livez": () => counted(metrics.livez, healthReply(state)),
+      "/readyz": () => readyReply(state),
     });
     this.metrics = this.listener("metrics", config.metricsListen, {
       "/healthz": () => plainText(200, "ok"),
-      "/readyz": () => readyReply(vitals),
+      "/readyz": () => readyReply(state),
       "/proxyMode": () => plainText(200, "ipvs"),
       "/metrics": () => this.scrape(),
       "/configz": () => this.configz(),
@@ -64,7 +64,7 @@ export class Ports {
   }
 
   /** Leaves kube-proxy its usual ports, and goes on answering on any others. */
-  makeWay(): void {
+  releaseUsualPorts(): void {
     const { healthzListen, metricsListen } = this.options.config;
     for (const [listener, at] of [
       [this.health, healthzListen],
@@ -87,10 +87,10 @@ export class Ports {
 
   private listener(server: string, at: ListenAddress | undefined, routes: Routes): Listener | undefined {
     if (at === undefined) return undefined;
-    const { config, vitals, log, onFatal } = this.options;
+    const { config, state, log, onFatal } = this.options;
     return new Listener({
       at,
-      clock: vitals.clock,
+      clock: state.clock,
       answer: ({ url = "" }: IncomingMessage) => {
         const [path = ""] = url.replace(/^https?:\/\/[^/]*/i, "").split("?");
         const route = Object.hasOwn(routes, path) ? routes[path] : undefined;
@@ -98,7 +98,7 @@ export class Ports {
       },
       onListening: (port) => log.info({ server, address: formatHostPort(at.address, port) }, "Listening"),
       onFailure: (error, repeated) => {
-        if (vitals.waitingForRival) return;
+        if (state.waitingForOtherProxy) return;
         if (config.bindAddressHardFail) onFatal(new InputError(`cannot start the ${server} server: ${error.message}`));
         else if (!repeated) log.warn({ server, error }, "Cannot listen; retrying");
       },
@@ -115,7 +115,7 @@ export class Ports {
 
   private async readTraffic(): Promise<string> {
     const { trafficMetrics } = await import("./metrics/traffic.js");
-    return trafficMetrics(this.options.vitals).catch((error: unknown) => {
+    return trafficMetrics(this.options.state).catch((error: unknown) => {
       this.options.log.warn({ error }, "Cannot read the traffic counters; leaving them out of this scrape");
       return "";
     });

@@ -7,11 +7,11 @@ import type { HealthCheck, PassReport, SyncObserver } from "../sync/observer.js"
 import type { Occurrence } from "./events.js";
 import { HealthCheckPorts } from "./health-checks.js";
 import type { Metrics } from "./metrics/metrics.js";
-import type { Surroundings } from "./objects.js";
-import type { Vitals } from "./vitals.js";
+import type { RunContext } from "./objects.js";
+import type { DaemonState } from "./state.js";
 
-export interface ReporterOptions extends Pick<Surroundings, "config" | "log"> {
-  readonly vitals: Vitals;
+export interface ReporterOptions extends Pick<RunContext, "config" | "log"> {
+  readonly state: DaemonState;
   readonly metrics: Metrics;
   readonly raise: (occurrence: Occurrence) => void;
   readonly onApplied: ((operations: readonly Operation[]) => void) | undefined;
@@ -21,7 +21,7 @@ export interface ReporterOptions extends Pick<Surroundings, "config" | "log"> {
   readonly onPersistentDrift: () => void;
 }
 
-/** A rival writes only when the cluster changes, so the checks that find damage need not be in a row. */
+/** Another proxy writes only when the cluster changes, so the checks that find damage need not be in a row. */
 const PERSISTENT_DRIFT_CHECKS = 3;
 const CHECKS_REMEMBERED = 20;
 /** One fault can fail every Service at once. */
@@ -40,10 +40,10 @@ export class Reporter implements SyncObserver {
   private failureWindow = { openedAt: -Infinity, failures: 0 };
 
   constructor(private readonly options: ReporterOptions) {
-    const { vitals, log, raise } = options;
+    const { state, log, raise } = options;
     this.healthChecks = new HealthCheckPorts({
-      clock: vitals.clock,
-      isHealthy: () => vitals.healthy,
+      clock: state.clock,
+      isHealthy: () => state.healthy,
       onFailure(service, port, error) {
         log.error({ service, port, error }, "Cannot listen on the health check node port; retrying");
         const note = `Cannot listen on health check node port ${port}: ${error.message}`;
@@ -57,13 +57,13 @@ export class Reporter implements SyncObserver {
   }
 
   passEnded(report: PassReport): void {
-    const { metrics, log, vitals, onApplied, onReady } = this.options;
+    const { metrics, log, state, onApplied, onReady } = this.options;
     metrics.passEnded(report);
     this.healthChecks.listenOn(this.healthCheckAddresses());
     const { applied, programmed, startedAt, endedAt } = report;
     const facts = { servicesCompleted: programmed.length, writes: applied.length, ms: Math.round(endedAt - startedAt) };
     if (applied.length > 0) onApplied?.(applied);
-    if (!this.ready && vitals.syncer?.status().ready) {
+    if (!this.ready && state.syncer?.status().ready) {
       this.ready = true;
       log.info({ sinceStartMs: Math.round(process.uptime() * 1000) }, "Ready: the first plan is applied");
       onReady();
@@ -78,13 +78,13 @@ export class Reporter implements SyncObserver {
   }
 
   failed({ service, error, rulesOf }: Parameters<Required<SyncObserver>["failed"]>[0]): void {
-    const { metrics, log, raise, vitals } = this.options;
+    const { metrics, log, raise, state } = this.options;
     metrics.failures++;
     if (rulesOf !== undefined) metrics.restoreFailures.add(rulesOf);
     if (service !== undefined)
       raise({ service, type: "Warning", reason: "SyncFailed", action: "Sync", note: error.message });
 
-    const now = vitals.clock.now();
+    const now = state.clock.now();
     if (now - this.failureWindow.openedAt >= FAILURE_WINDOW_MS) this.failureWindow = { openedAt: now, failures: 0 };
     const count = ++this.failureWindow.failures;
     const code = error instanceof KernelError ? error.code : undefined;
@@ -122,10 +122,10 @@ export class Reporter implements SyncObserver {
   }
 
   private healthCheckAddresses(): readonly Address[] {
-    const { config, vitals } = this.options;
+    const { config, state } = this.options;
     const ranges = config.proxy.nodePortAddresses;
     if (ranges !== "primary" && ranges.every((range) => prefixLengthOf(range) === 0)) return ["::"];
     // The fake host's addresses are not this host's.
-    return config.backend === "fake" ? ["127.0.0.1"] : (vitals.syncer?.desired.nodePortAddresses ?? []);
+    return config.backend === "fake" ? ["127.0.0.1"] : (state.syncer?.desired.nodePortAddresses ?? []);
   }
 }

@@ -11,14 +11,14 @@ import { ANY_PORTS, configOf, freePort, portIn, recordingLog, request, serve, un
 const GOLDEN = readFileSync("test/fixtures/golden/http.txt", "utf8").replaceAll("\r", "");
 const WEB = "TCP 10.96.0.20:80";
 
-interface Start extends Partial<Pick<DaemonOptions, "guard">> {
+interface Start extends Partial<Pick<DaemonOptions, "detector">> {
   readonly args?: readonly string[];
   readonly kernel?: FakeKernel;
   readonly before?: (api: FakeApiServer) => void;
 }
 
 /** The whole daemon, between a small API server and the fakes. */
-async function start(t: Test, { args = [], kernel = new FakeKernel(), guard, before }: Start = {}) {
+async function start(t: Test, { args = [], kernel = new FakeKernel(), detector, before }: Start = {}) {
   const api = await FakeApiServer.start();
   api.put(rawNode(), rawService("web"), rawSlice("web", ["10.244.2.5"]));
   before?.(api);
@@ -34,7 +34,7 @@ async function start(t: Test, { args = [], kernel = new FakeKernel(), guard, bef
   const clock = new VirtualClock();
   const { log, lines } = recordingLog();
   const stopping = new AbortController();
-  const running = new Daemon({ config, clock, log, signal: stopping.signal, kernel, guard }).run();
+  const running = new Daemon({ config, clock, log, signal: stopping.signal, kernel, detector }).run();
   const stop = (): Promise<void> => {
     stopping.abort();
     return running;
@@ -229,22 +229,22 @@ t.test("NodeCIDR mode waits for the pod CIDRs", async (t) => {
   t.equal(daemon.backends(), "10.244.2.5");
 });
 
-t.test("nothing is written while a rival runs, whether it came first or later", async (t) => {
+t.test("nothing is written while another proxy runs, whether it came first or later", async (t) => {
   let leaves = new AbortController();
   let arrives = new AbortController();
-  const guard: DaemonOptions["guard"] = {
+  const detector: DaemonOptions["detector"] = {
     seesAllProcesses: () => true,
-    async waitForTurn(signal, _ports, whileWaiting) {
+    async waitUntilAlone(signal, _ports, whileWaiting) {
       whileWaiting({ proxy: "kube-proxy", evidence: "a test" });
       await whenAborted(AbortSignal.any([signal, leaves.signal]));
       arrives = new AbortController();
     },
-    async waitForRival(signal) {
+    async waitForOtherProxy(signal) {
       await whenAborted(AbortSignal.any([signal, arrives.signal]));
       leaves = new AbortController();
     },
   };
-  const daemon = await start(t, { guard });
+  const daemon = await start(t, { detector });
   const waitingWith = (changes: number) =>
     daemon.eventually(async () =>
       new RegExp(`endpoint_changes_total ${changes}\n.*other_proxy 1\n`, "s").test(await daemon.metrics()),
@@ -305,15 +305,19 @@ t.test("failed rule writes and cleared flows show in kube-proxy's metrics", asyn
 });
 
 t.test("out of the host's sight, damage that keeps coming frees the metrics port for a while", async (t) => {
-  const guard = { seesAllProcesses: () => false, waitForTurn: () => Promise.resolve(), waitForRival: whenAborted };
-  const daemon = await start(t, { guard, args: ["--ipvs-sync-period=1s"] });
+  const detector = {
+    seesAllProcesses: () => false,
+    waitUntilAlone: () => Promise.resolve(),
+    waitForOtherProxy: whenAborted,
+  };
+  const daemon = await start(t, { detector, args: ["--ipvs-sync-period=1s"] });
   await daemon.ready();
   const { kernel } = daemon;
   let steps = 0;
   await until(
     () => daemon.logged().includes("freeing the metrics port"),
     () => {
-      // Clean checks come in between, as a rival writes only when the cluster changes.
+      // Clean checks come in between, as another proxy writes only when the cluster changes.
       if (steps++ % 30 === 0)
         kernel.applyNow(kernel.ipvs.virtuals().map((virtual) => ({ kind: "delete-virtual", virtual })));
       return daemon.clock.advance(100);

@@ -10,7 +10,7 @@ import { HealthCheckPorts } from "../../src/daemon/health-checks.js";
 import { Listener, MOST_CONNECTIONS, plainText, REQUEST_DEADLINE_MS } from "../../src/daemon/listener.js";
 import { createLogger } from "../../src/daemon/logger.js";
 import { Histogram, labelText } from "../../src/daemon/metrics/exposition.js";
-import { Vitals } from "../../src/daemon/vitals.js";
+import { DaemonState } from "../../src/daemon/state.js";
 import { VirtualClock } from "../support/virtual-clock.js";
 import { freePort, recordingLog, request, serve, until } from "./support.js";
 
@@ -139,10 +139,10 @@ t.test("a changed configuration file is reported, and whether it is sound", asyn
   const loadedText = "apiVersion: kubeproxy.config.k8s.io/v1alpha1\nkind: KubeProxyConfiguration\n";
   const file = join(t.testdir({ config: loadedText }), "config");
   const clock = new VirtualClock();
-  const vitals = new Vitals(clock, 1000);
+  const state = new DaemonState(clock, 1000);
   const { log, lines } = recordingLog();
   const stopping = new AbortController();
-  const watching = watchConfigFile({ file, loadedText, env: {} }, vitals, log, stopping.signal);
+  const watching = watchConfigFile({ file, loadedText, env: {} }, state, log, stopping.signal);
   const steps: [string, RegExp, boolean][] = [
     ["mode: ipsv", /a restart would fail.*mode/, true],
     ["mode: ipvs", /restart to apply it/, true],
@@ -158,7 +158,7 @@ t.test("a changed configuration file is reported, and whether it is sound", asyn
       ),
       line,
     );
-    t.equal(vitals.configChanged, changed);
+    t.equal(state.configChanged, changed);
   }
   stopping.abort();
   await watching;

@@ -1,4 +1,4 @@
-/** What the daemon meets when it starts: kube-proxy's settings, a rival, an odd host. */
+/** What the daemon meets when it starts: kube-proxy's settings, another proxy, an odd host. */
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import t from "tap";

@@ -1,4 +1,4 @@
-/** Runs on the lab's node: builds its surroundings, then calls the harness and does as it asks. */
+/** Runs on the lab's node: builds its network, then calls the harness and does as it asks. */
 import { mkdirSync, readFileSync, renameSync, writeFileSync } from "node:fs";
 import { connect } from "node:net";
 import { dirname } from "node:path";

@@ -3,7 +3,7 @@ import type { Family } from "../../model/address.js";
 import type { ClusterView, ServiceKey } from "../../model/objects.js";
 import type { PassReport } from "../../sync/observer.js";
 import { version } from "../version.js";
-import type { Vitals } from "../vitals.js";
+import type { DaemonState } from "../state.js";
 import { Counter, Histogram, metric, type Sample } from "./exposition.js";
 import { processMetrics } from "./process.js";
 
@@ -66,7 +66,7 @@ export class Metrics {
   private readonly version = version();
 
   constructor(
-    private readonly vitals: Vitals,
+    private readonly state: DaemonState,
     private readonly cluster: ClusterView,
     private readonly semantics: string,
   ) {}
@@ -85,9 +85,9 @@ export class Metrics {
 
   passEnded({ startedAt, endedAt, applied, programmed }: PassReport): void {
     // One pass serves both families.
-    for (const family of this.vitals.families) this.syncs.observe(family, (endedAt - startedAt) / 1000);
+    for (const family of this.state.families) this.syncs.observe(family, (endedAt - startedAt) / 1000);
     this.writes += applied.length;
-    const now = this.vitals.wallTime(endedAt);
+    const now = this.state.wallTime(endedAt);
     for (const service of programmed) {
       for (const { family, at } of this.triggers.get(service) ?? []) {
         this.programming.observe(family, Math.max(0, now - at) / 1000);
@@ -95,7 +95,7 @@ export class Metrics {
       for (const waiting of this.waiting) waiting.delete(service);
     }
     // Changes from before the first pass to Services that it never saw are not reported as programmed.
-    const status = this.vitals.syncer?.status();
+    const status = this.state.syncer?.status();
     if (status?.waitingSince === undefined && status?.failingObjects === 0) {
       for (const waiting of this.waiting) if (waiting.size > 0) waiting.clear();
     }
@@ -106,11 +106,11 @@ export class Metrics {
   }
 
   private kubeProxyMetrics(): string[] {
-    const { vitals, changes, pending } = this;
-    const { families, syncer } = vitals;
+    const { state, changes, pending } = this;
+    const { families, syncer } = state;
     const status = syncer?.status();
     const timestamps = (at: number | undefined): Sample[] =>
-      families.map((family) => [{ ip_family: family }, at === undefined ? 0 : Math.round(vitals.wallTime(at)) / 1000]);
+      families.map((family) => [{ ip_family: family }, at === undefined ? 0 : Math.round(state.wallTime(at)) / 1000]);
     const lacking = syncer?.desired.withoutLocalEndpoints();
     const noLocal = families.flatMap((family) =>
       (["external", "internal"] as const).map((policy): Sample => [
@@ -150,7 +150,7 @@ export class Metrics {
   }
 
   private ownMetrics(): string[] {
-    const { syncer, source, waitingForRival, configChanged } = this.vitals;
+    const { syncer, source, waitingForOtherProxy, configChanged } = this.state;
     const status = syncer?.status();
     const ages = Object.entries(source?.ages() ?? {}).map(([resource, ms]): Sample => [{ resource }, ms / 1000]);
     const build = { version: this.version, node_version: process.version, semantics: this.semantics };
@@ -161,7 +161,7 @@ export class Metrics {
         "ipvs_proxy_waiting_for_other_proxy",
         "gauge",
         "1 while another proxy has this node.",
-        Number(waitingForRival),
+        Number(waitingForOtherProxy),
       ),
       metric(
         "ipvs_proxy_config_file_changed",

@@ -1,5 +1,5 @@
 import { virtualKey, type TrafficCounters } from "../../model/ipvs.js";
-import type { Vitals } from "../vitals.js";
+import type { DaemonState } from "../state.js";
 import { header, labelText } from "./exposition.js";
 
 const SERIES: readonly (readonly [keyof TrafficCounters, string, string])[] = [
@@ -12,7 +12,7 @@ const SERIES: readonly (readonly [keyof TrafficCounters, string, string])[] = [
 const SERVERS_PER_TURN = 500;
 
 /** One series per virtual server: a sum over a Service would fall when it loses an address, and read as a reset. */
-export async function trafficMetrics({ kernel, syncer, clock }: Vitals): Promise<string> {
+export async function trafficMetrics({ kernel, syncer, clock }: DaemonState): Promise<string> {
   if (kernel === undefined || syncer === undefined) return "";
   const texts = SERIES.map(([, name, help]) => header(name, "counter", help));
   // A dump repeats entries if the table changes under it, and a repeated series spoils the whole scrape.

@@ -13,12 +13,12 @@ export interface SyncView {
 const WALL_TOLERANCE_MS = 50;
 
 /** The parts that health and metrics report on. The ports answer before any of them exists. */
-export class Vitals {
+export class DaemonState {
   kernel: KernelReader | undefined;
   /** Absent too while another proxy has the node. */
   syncer: SyncView | undefined;
   source: { ages(): Record<string, number> } | undefined;
-  waitingForRival = false;
+  waitingForOtherProxy = false;
   configChanged = false;
   private wallOffsetMs = 0;
 

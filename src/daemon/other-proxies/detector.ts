@@ -6,15 +6,15 @@ import { KubeProxyPorts } from "./kube-proxy-ports.js";
 import { Processes } from "./processes.js";
 import { boundSockets } from "./sockets.js";
 
-export interface Rival {
+export interface OtherProxy {
   readonly proxy: "kube-proxy" | "ipvs-proxy";
   readonly evidence: string;
 }
 
 /** Where a kube-proxy may be listening now. */
-export type SuspectPorts = () => readonly number[];
+export type PortsToCheck = () => readonly number[];
 
-export interface GuardOptions {
+export interface DetectorOptions {
   readonly clock: Clock;
   readonly log: Log;
   readonly proc?: Proc;
@@ -33,21 +33,21 @@ const REMINDER_MS = 60_000;
  * Copies of ipvs-proxy exclude each other by binding a loopback UDP port. That is atomic, ends with the process, needs
  * no shared file or PID namespace, and unlike an abstract socket has an owner that we can check.
  */
-export class Guard {
+export class OtherProxyDetector {
   private readonly proc: Proc;
   private readonly processes: Processes;
   private readonly kubeProxyPorts: KubeProxyPorts;
   private lock: Socket | undefined;
   private warnedOfNoLock = false;
 
-  constructor(private readonly options: GuardOptions) {
+  constructor(private readonly options: DetectorOptions) {
     this.proc = options.proc ?? new Proc();
     this.processes = new Processes(this.proc, options.clock);
     this.kubeProxyPorts = new KubeProxyPorts(this.proc, this.processes);
   }
 
   /** Takes the lock if it is free, and keeps it until `release`. */
-  async findRival(ports: SuspectPorts): Promise<Rival | undefined> {
+  async findOtherProxy(ports: PortsToCheck): Promise<OtherProxy | undefined> {
     const holder = await this.takeLock();
     if (holder !== undefined) return { proxy: "ipvs-proxy", evidence: holder };
     const pid = await this.processes.findKubeProxy();
@@ -57,14 +57,18 @@ export class Guard {
   }
 
   /** Resolves once no other proxy is running, or the signal aborts. */
-  async waitForTurn(signal: AbortSignal, ports: SuspectPorts, whileWaiting: (rival: Rival) => void): Promise<void> {
+  async waitUntilAlone(
+    signal: AbortSignal,
+    ports: PortsToCheck,
+    whileWaiting: (other: OtherProxy) => void,
+  ): Promise<void> {
     const { clock, log } = this.options;
     let saidAt: number | undefined;
-    for (let rival = await this.findRival(ports); rival !== undefined; rival = await this.findRival(ports)) {
+    for (let other = await this.findOtherProxy(ports); other !== undefined; other = await this.findOtherProxy(ports)) {
       if (signal.aborted) return;
-      whileWaiting(rival);
+      whileWaiting(other);
       if (saidAt === undefined || clock.now() - saidAt >= REMINDER_MS) {
-        log.warn({ ...rival }, "Another proxy is running on this node; waiting for it to stop, and writing nothing");
+        log.warn({ ...other }, "Another proxy is running on this node; waiting for it to stop, and writing nothing");
         saidAt = clock.now();
       }
       await sleep(clock, POLL_WHILE_WAITING_MS, signal);
@@ -73,9 +77,9 @@ export class Guard {
   }
 
   /** Resolves once another proxy has started, or the signal aborts. */
-  async waitForRival(signal: AbortSignal, ports: SuspectPorts): Promise<void> {
+  async waitForOtherProxy(signal: AbortSignal, ports: PortsToCheck): Promise<void> {
     do await sleep(this.options.clock, POLL_WHILE_WRITING_MS, signal);
-    while (!signal.aborted && (await this.findRival(ports)) === undefined);
+    while (!signal.aborted && (await this.findOtherProxy(ports)) === undefined);
   }
 
   seesAllProcesses(): boolean {

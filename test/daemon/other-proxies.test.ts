@@ -6,7 +6,7 @@ import { join, resolve } from "node:path";
 import t, { type Test } from "tap";
 import { Proc } from "../../src/daemon/proc.js";
 import { loadConfigBesideDaemon, writeRecord } from "../../src/daemon/record.js";
-import { Guard } from "../../src/daemon/rivals/guard.js";
+import { OtherProxyDetector } from "../../src/daemon/other-proxies/detector.js";
 import { VirtualClock } from "../support/virtual-clock.js";
 import { configOf, flagsOf, recordingLog, serve, until } from "./support.js";
 
@@ -52,76 +52,76 @@ async function setUp(t: Test) {
   const lockPort = socket.address().port;
   await new Promise<void>((resolve) => socket.close(resolve));
   const options = { proc: new FakeProc(t), clock: new VirtualClock(), lockPort, ...recordingLog() };
-  const newGuard = (): Guard => {
-    const guard = new Guard(options);
-    t.teardown(() => guard.release());
-    return guard;
+  const newDetector = (): OtherProxyDetector => {
+    const detector = new OtherProxyDetector(options);
+    t.teardown(() => detector.release());
+    return detector;
   };
-  return { ...options, newGuard };
+  return { ...options, newDetector };
 }
 
 t.test("of copies that start together, one goes ahead and the rest wait for it", async (t) => {
-  const { newGuard, clock, lines } = await setUp(t);
-  const guards = [newGuard(), newGuard(), newGuard()];
-  const rivals = await Promise.all(guards.map((guard) => guard.findRival(noPorts)));
-  t.same(rivals.map((rival) => rival?.proxy).sort(), ["ipvs-proxy", "ipvs-proxy", undefined]);
+  const { newDetector, clock, lines } = await setUp(t);
+  const detectors = [newDetector(), newDetector(), newDetector()];
+  const others = await Promise.all(detectors.map((detector) => detector.findOtherProxy(noPorts)));
+  t.same(others.map((other) => other?.proxy).sort(), ["ipvs-proxy", "ipvs-proxy", undefined]);
 
   let looks = 0;
-  let turn = false;
-  void newGuard()
-    .waitForTurn(new AbortController().signal, noPorts, () => looks++)
-    .then(() => (turn = true));
+  let alone = false;
+  void newDetector()
+    .waitUntilAlone(new AbortController().signal, noPorts, () => looks++)
+    .then(() => (alone = true));
   await until(
     () => looks > 3,
     () => clock.advance(250),
   );
-  t.notOk(turn);
-  guards[rivals.indexOf(undefined)]?.release();
+  t.notOk(alone);
+  detectors[others.indexOf(undefined)]?.release();
   await until(
-    () => turn,
+    () => alone,
     () => clock.advance(250),
   );
   t.match(lines, [/Another proxy is running.*proxy=ipvs-proxy/, /has stopped/]);
 });
 
 t.test("an ordinary user who holds the lock's port cannot keep the proxy down", async (t) => {
-  const { newGuard, proc, lockPort } = await setUp(t);
-  await newGuard().findRival(noPorts);
+  const { newDetector, proc, lockPort } = await setUp(t);
+  await newDetector().findOtherProxy(noPorts);
   proc.listen("udp", lockPort, STRANGER);
-  t.ok(await newGuard().findRival(noPorts), "a holder out of sight may be a proxy");
+  t.ok(await newDetector().findOtherProxy(noPorts), "a holder out of sight may be a proxy");
   proc.add(20, { name: "node", uid: STRANGER });
-  t.ok(await newGuard().findRival(noPorts), "so may one with the capability");
+  t.ok(await newDetector().findOtherProxy(noPorts), "so may one with the capability");
   proc.add(20, { name: "node", uid: STRANGER, netAdmin: false });
-  t.notOk(await newGuard().findRival(noPorts));
+  t.notOk(await newDetector().findOtherProxy(noPorts));
 });
 
 t.test("a kube-proxy process counts only if it can write here", async (t) => {
-  const { newGuard, proc, clock } = await setUp(t);
+  const { newDetector, proc, clock } = await setUp(t);
   proc.add(9, {});
   proc.add(21, { here: false });
   proc.add(22, { netAdmin: false });
   proc.add(23, { arg: "--version" });
   proc.add(24, { name: "sh" });
-  const guard = newGuard();
-  for (let looks = 0; looks < 3; looks++) t.notOk(await guard.findRival(noPorts));
+  const detector = newDetector();
+  for (let looks = 0; looks < 3; looks++) t.notOk(await detector.findOtherProxy(noPorts));
   proc.add(25, {});
   for (let looks = 0; looks < 3; looks++)
-    t.same(await guard.findRival(noPorts), { proxy: "kube-proxy", evidence: "process 25" });
+    t.same(await detector.findOtherProxy(noPorts), { proxy: "kube-proxy", evidence: "process 25" });
   proc.remove(25);
   proc.add(24, {});
   await clock.advance(30_000);
-  t.has(await guard.findRival(noPorts), { evidence: "process 24" }, "an old shell that has become one");
+  t.has(await detector.findOtherProxy(noPorts), { evidence: "process 24" }, "an old shell that has become one");
 });
 
 t.test("a kube-proxy out of sight is known by its ports", async (t) => {
-  const { newGuard, proc } = await setUp(t);
-  const guard = newGuard();
+  const { newDetector, proc } = await setUp(t);
+  const detector = newDetector();
   const findsProxy = async (pages: Record<string, string>, uid = 0): Promise<boolean> => {
     const answer: RequestListener = ({ url = "" }, response) =>
       response.writeHead(url in pages ? 200 : 404).end(pages[url]);
     const { port } = await serve(t, answer);
     proc.listen("tcp", port, uid);
-    return (await guard.findRival(() => [port]))?.proxy === "kube-proxy";
+    return (await detector.findOtherProxy(() => [port]))?.proxy === "kube-proxy";
   };
   t.ok(await findsProxy({ "/proxyMode": "nftables" }));
   t.ok(await findsProxy({ "/healthz": '{"lastUpdated": "now"}' }));
