@@ -21,18 +21,31 @@ const LOADED_ON_USE = ["js-yaml", "koffi"].map((name) => ({
 }));
 const PURE = ["model", "desired", "plan"];
 
+const COMPUTED_IMPORT = {
+  selector: "ImportExpression[source.type!='Literal']",
+  message: "Name the module in a plain string, or neither this lint nor the bundler can see it.",
+};
+
+/** `no-restricted-imports` overlooks `import()`, as an expression and as a type. A selector can hold no slash. */
+function asDynamicImport({ regex, message }) {
+  const path = `Literal[value=/${regex.replaceAll("/", "\\x2F")}/]`;
+  return { selector: `ImportExpression > ${path}, TSImportType ${path}`, message };
+}
+
 function layerRules(layer, allowed) {
   const forbidden = [...Object.keys(LAYERS), "cli"].filter((other) => other !== layer && !allowed.includes(other));
   // support/text.ts is pure, so every layer may use it.
   const regex = `^(\\.\\./)+(?!support/text\\.js)(${forbidden.join("|")})/`;
   const patterns = [{ regex, message: `${layer} may not import that layer.` }];
-  const rules = { "no-restricted-imports": ["error", { patterns }] };
+  const rules = {};
   if (PURE.includes(layer)) {
     patterns.push({ regex: "^[^.]", message: `${layer} is pure: it imports no package and no Node module.` });
     const impure = ["Date", "performance", "process", "console", "fetch", "setTimeout", "setInterval", "setImmediate"];
     rules["no-restricted-globals"] = ["error", ...impure];
     rules["no-restricted-properties"] = ["error", { object: "Math", property: "random" }];
   }
+  rules["no-restricted-imports"] = ["error", { patterns }];
+  rules["no-restricted-syntax"] = ["error", COMPUTED_IMPORT, ...patterns.map(asDynamicImport)];
   return { files: [`src/${layer}/**`], rules };
 }
 

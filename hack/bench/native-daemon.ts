@@ -4,7 +4,7 @@ import { parseCommandLine } from "../../src/config/flags.js";
 import { loadConfig } from "../../src/config/load.js";
 import { SETTING_FLAGS } from "../../src/config/table.js";
 import { Daemon } from "../../src/daemon/daemon.js";
-import { ENGINE_TUNING } from "../../src/daemon/engine.js";
+import { engineTuning } from "../../src/daemon/engine.js";
 import { createLogger } from "../../src/daemon/logger.js";
 import { FakeKernel } from "../../src/kernel/fake.js";
 import type { Kernel } from "../../src/kernel/kernel.js";
@@ -64,7 +64,7 @@ const { config } = await loadConfig(parseCommandLine(flags, SETTING_FLAGS).flags
 const log = createLogger({ format: "text", verbosity: 0, write: (line) => void process.stdout.write(line) });
 const kernel = await KERNELS[kernelName as KernelName]();
 await new Daemon({
-  ...ENGINE_TUNING,
+  ...engineTuning(systemClock),
   config,
   log,
   kernel,

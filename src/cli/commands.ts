@@ -1,4 +1,3 @@
-import type { FlagSpec } from "../config/flags.js";
 import type { Command } from "./command.js";
 
 export interface CommandEntry {
@@ -18,12 +17,6 @@ export const RUN: CommandEntry = {
   example: "--config /var/lib/kube-proxy/config.conf --hostname-override node-a",
   load: () => import("./run.js"),
 };
-
-/** kube-proxy's flags that choose an action. They are known before `run` is loaded, as they take no value. */
-export const RUN_SWITCHES: readonly FlagSpec[] = [
-  { flag: "cleanup", help: "The same as the cleanup command" },
-  { flag: "init-only", help: "Set the sysctls and IPVS timeouts, which needs full privileges, and exit" },
-];
 
 /** A new command is one row here, and a module that exports `command`. */
 export const COMMANDS: readonly CommandEntry[] = [

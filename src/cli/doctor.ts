@@ -35,7 +35,7 @@ export const command: Command = {
         ...(await attempt("sysctls", () => checkSysctls(node, config))),
         ...(await attempt("conntrack", () => checkConntrack(node))),
         ...(await attempt("idle-timeout", () => checkIdleTimeout(node, config))),
-        ...(await attempt("other-modes", () => checkOtherModes(node, state === undefined))),
+        ...(await attempt("other-modes", () => checkOtherModes(node))),
         ...(objects === undefined
           ? [skipped("services", "the cluster's objects could not be read")]
           : await attempt("services", async () => checkPlan(await preview(node, cluster, settings), node, config))),

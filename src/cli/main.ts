@@ -7,7 +7,8 @@ import { KernelError } from "../kernel/errors.js";
 import { InputError } from "../support/errors.js";
 import { didYouMean } from "../support/suggest.js";
 import { option } from "./command.js";
-import { COMMANDS, RUN, RUN_SWITCHES, type CommandEntry } from "./commands.js";
+import { COMMANDS, RUN, type CommandEntry } from "./commands.js";
+import { RUN_SWITCHES } from "./run-switches.js";
 import { note, print } from "./terminal.js";
 
 const COMMON_FLAGS: readonly FlagSpec[] = [{ flag: "help", short: "h" }, { flag: "version" }, ...SETTING_FLAGS];

@@ -3,17 +3,17 @@ import type { Config } from "../config/config.js";
 import { loadConfig } from "../config/load.js";
 import { boolean, text } from "../config/types.js";
 import { unlessAborted } from "../daemon/abort.js";
+import type { DaemonOptions } from "../daemon/daemon.js";
 import { createLogger } from "../daemon/logger.js";
 import type { RunContext } from "../daemon/objects.js";
 import { writeRecord } from "../daemon/record.js";
 import { version } from "../daemon/version.js";
 import { KernelError } from "../kernel/errors.js";
-import type { Operation } from "../plan/operation.js";
 import { systemClock } from "../support/clock.js";
 import { InputError, messageOf } from "../support/errors.js";
 import type { Log } from "../support/log.js";
 import { option, type Command } from "./command.js";
-import { RUN_SWITCHES } from "./commands.js";
+import { RUN_SWITCHES } from "./run-switches.js";
 import { paintPlan, print } from "./terminal.js";
 
 /** Stopping in mid-pass is safe, so a hung request is not waited for. */
@@ -104,25 +104,12 @@ async function watchPlans(context: RunContext): Promise<void> {
 
 async function serve(context: RunContext, fileText: string | undefined): Promise<void> {
   const { config, log, clock, signal } = context;
-  const [{ Daemon }, { OtherProxyDetector }, { setOomScore }, { ENGINE_TUNING }] = await Promise.all([
+  const [{ Daemon }, { engineTuning }, options] = await Promise.all([
     import("../daemon/daemon.js"),
-    import("../daemon/other-proxies/detector.js"),
-    import("../daemon/host.js"),
     import("../daemon/engine.js"),
+    config.backend === "kernel" ? optionsOnHost(context) : optionsOnFakes(context),
   ]);
-  const { backend, semantics, proxy } = config;
-  // On the real kernel, nothing is said until it has opened, so that a host that will not do gets one line.
-  const identity = { version: version(), node: proxy.nodeName, backend, semantics, scheduler: proxy.scheduler };
-  const onOpened = (): void => {
-    log.info(identity, "Starting");
-    if (backend === "kernel") setOomScore(config.oomScoreAdj, log);
-  };
-  const common = { ...context, ...ENGINE_TUNING, onOpened };
-  const daemon = new Daemon(
-    backend === "kernel"
-      ? { ...common, detector: new OtherProxyDetector({ clock, log }), onSoleCopy: recordOnce(config, log) }
-      : { ...common, onApplied: await planPrinter() },
-  );
+  const daemon = new Daemon({ ...options, ...engineTuning(clock) });
   if (fileText !== undefined) {
     const { watchConfigFile } = await import("../daemon/config-watch.js");
     void watchConfigFile(
@@ -135,6 +122,41 @@ async function serve(context: RunContext, fileText: string | undefined): Promise
   await daemon.run();
 }
 
+async function optionsOnHost(context: RunContext): Promise<DaemonOptions> {
+  const { config, log, clock } = context;
+  const [{ OtherProxyDetector }, { setOomScore }] = await Promise.all([
+    import("../daemon/other-proxies/detector.js"),
+    import("../daemon/host.js"),
+  ]);
+  return {
+    ...context,
+    detector: new OtherProxyDetector({ clock, log }),
+    onSoleCopy: recordOnce(config, log),
+    // Nothing is logged until the kernel has opened, so that a host without IPVS gets one line: the error.
+    onOpened() {
+      logStart(context);
+      setOomScore(config.oomScoreAdj, log);
+    },
+  };
+}
+
+async function optionsOnFakes(context: RunContext): Promise<DaemonOptions> {
+  const { formatPlan } = await import("../plan/text.js");
+  return {
+    ...context,
+    // Events would describe a node that this process does not serve.
+    sendEvents: false,
+    // The fake host gets its addresses from the Node, so there is nothing to read until that is listed.
+    readKernelEarly: false,
+    onOpened: () => logStart(context),
+    onApplied: (operations) => print(`${formatPlan(operations, paintPlan)}\n`),
+  };
+}
+
+function logStart({ config: { backend, semantics, proxy }, log }: RunContext): void {
+  log.info({ version: version(), node: proxy.nodeName, backend, semantics, scheduler: proxy.scheduler }, "Starting");
+}
+
 function recordOnce(config: Config, log: Log): () => void {
   let recorded = false;
   return () => {
@@ -144,9 +166,4 @@ function recordOnce(config: Config, log: Log): () => void {
     if (remove) process.on("exit", remove);
     else log.info({}, "No writable /run, /dev/shm or /tmp: commands run beside this daemon will need its settings");
   };
-}
-
-async function planPrinter(): Promise<(operations: readonly Operation[]) => void> {
-  const { formatPlan } = await import("../plan/text.js");
-  return (operations) => print(`${formatPlan(operations, paintPlan)}\n`);
 }

@@ -6,6 +6,7 @@ import { Syncer } from "../sync/syncer.js";
 import { unlessAborted, whenAborted } from "./abort.js";
 import { openBackend } from "./backend.js";
 import { Events } from "./events.js";
+import { withFirstDump } from "./first-dump.js";
 import { probeScheduler, tuneHost } from "./host.js";
 import { Metrics } from "./metrics/metrics.js";
 import { followObjects, type ObjectFeed, type RunContext } from "./objects.js";
@@ -19,6 +20,10 @@ export interface DaemonOptions extends RunContext {
   readonly kernel?: Kernel | undefined;
   /** Absent on the fakes, which nobody else can write to. */
   readonly detector?: Pick<OtherProxyDetector, "waitUntilAlone" | "waitForOtherProxy" | "seesAllProcesses"> | undefined;
+  /** Whether to post Kubernetes events. By default it does. */
+  readonly sendEvents?: boolean;
+  /** Whether to read the kernel while the cluster is still being listed. By default it does. */
+  readonly readKernelEarly?: boolean;
   /** The modules that start-up needs are loaded, and the cluster is being listed. */
   readonly onLoaded?: (() => void) | undefined;
   readonly onOpened?: (() => void) | undefined;
@@ -85,12 +90,11 @@ export class Daemon {
   };
 
   private async serve(kernel: Kernel, feed: ObjectFeed): Promise<void> {
-    const { config, clock, log, detector } = this.options;
+    const { config, clock, log, detector, sendEvents = true } = this.options;
     const { signal } = this.stopping;
     const { client } = feed;
     this.state.source = feed.source;
-    // Events from a run on the fakes would describe a node that it does not serve.
-    if (client !== undefined && config.backend === "kernel") {
+    if (client !== undefined && sendEvents) {
       const post = (path: string, body: object): Promise<unknown> => client.post(path, body);
       this.events = new Events({ post, cluster: this.store, nodeName: config.proxy.nodeName, clock, log, signal });
     }
@@ -132,25 +136,24 @@ export class Daemon {
 
   /** Writes until the signal aborts. It reads the kernel afresh, since another proxy may have changed anything. */
   private async syncUntil(kernel: Kernel, feed: ObjectFeed, signal: AbortSignal): Promise<void> {
-    const { config, clock, log, onApplied } = this.options;
+    const { config, clock, log, onApplied, readKernelEarly = true } = this.options;
     const { state, metrics } = this;
-    // The probe comes first: a dump misses entries if the table changes under it.
-    const prepared = await unlessAborted(
-      signal,
-      Promise.all([feed.settings, probeScheduler(kernel.ipvs, config.proxy.scheduler)]),
-    );
-    if (prepared === undefined) return;
+    const settings = await unlessAborted(signal, feed.settings);
+    if (settings === undefined) return;
+    // The probe ends before the syncer reads, since a dump misses entries if the table changes under it.
+    const virtuals = await unlessAborted(signal, probeScheduler(kernel.ipvs, config.proxy.scheduler));
+    if (virtuals === undefined) return;
     const observer = new Reporter({
       ...{ config, log, state, metrics, onApplied },
       raise: (occurrence) => this.events?.raise(occurrence),
-      onReady: () => void this.announce(syncer).catch(this.fail),
+      onReady: () => void this.announce(kernel, syncer).catch(this.fail),
       onPersistentDrift: () => this.lookForHiddenKubeProxy(),
     });
     const { syncPeriodMs, minSyncPeriodMs } = config;
     const syncer: Syncer = new Syncer({
-      kernel,
+      kernel: withFirstDump(kernel, virtuals),
       cluster: this.store,
-      settings: prepared[0],
+      settings,
       syncPeriodMs,
       minSyncPeriodMs,
       clock,
@@ -158,8 +161,7 @@ export class Daemon {
     });
     this.syncer = state.syncer = syncer;
     try {
-      // The fake host gets its addresses from the Node, so it has nothing to read yet.
-      if (config.backend === "kernel") syncer.prepare();
+      if (readKernelEarly) syncer.prepare();
       void kernel.preloadModules?.();
       await unlessAborted(signal, Promise.all([feed.complete, tuneHost(kernel, config, log)]));
       if (!signal.aborted) syncer.start();
@@ -171,8 +173,8 @@ export class Daemon {
     }
   }
 
-  private async announce(syncer: Syncer): Promise<void> {
-    const { config, log, onReady } = this.options;
+  private async announce(kernel: Kernel, syncer: Syncer): Promise<void> {
+    const { log, onReady } = this.options;
     onReady?.();
     this.events?.raise({
       type: "Normal",
@@ -181,8 +183,7 @@ export class Daemon {
       note: "ipvs-proxy has started",
     });
     const { describeLeftovers, nftablesModeFamilies } = await import("./leftovers.js");
-    const onHost = config.backend === "kernel" && this.options.kernel === undefined;
-    const nftables = onHost ? await nftablesModeFamilies(log) : [];
+    const nftables = await nftablesModeFamilies(kernel, log);
     for (const leftover of describeLeftovers(syncer.iptablesModeLeftovers(), nftables)) {
       log.error({ ...leftover }, "Rules of another kube-proxy mode remain, and can override ours");
       const note = `kube-proxy's ${leftover.mode} mode left ${leftover.found}: ${leftover.fix}`;

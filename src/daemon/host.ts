@@ -90,8 +90,11 @@ async function ensureTimeouts(ipvs: Ipvs, config: Config, log: Log): Promise<voi
 const PROBE = { protocol: "TCP", address: "198.51.100.0", flags: 0, persistenceSeconds: 18790 } as const;
 const FIRST_PROBE_PORT = 20001;
 
-/** Only using a scheduler shows that the kernel has it: it may be built in, or a module not yet loaded. */
-export async function probeScheduler(ipvs: Ipvs, scheduler: string): Promise<void> {
+/**
+ * Only using a scheduler shows that the kernel has it: it may be built in, or a module not yet loaded.
+ * Returns the virtual servers that the kernel holds afterwards.
+ */
+export async function probeScheduler(ipvs: Ipvs, scheduler: string): Promise<VirtualServer[]> {
   const virtuals = await ipvs.listVirtuals();
   const neighbours = virtuals.filter(({ address }) => address === PROBE.address);
   const probes = neighbours.filter(({ persistenceSeconds }) => persistenceSeconds === PROBE.persistenceSeconds);
@@ -101,7 +104,7 @@ export async function probeScheduler(ipvs: Ipvs, scheduler: string): Promise<voi
     while (neighbours.some((virtual) => virtual.port === port)) port++;
     const virtual: VirtualServer = { ...PROBE, port, scheduler };
     refusal = (await ipvs.apply([{ kind: "add-virtual", virtual }]))[0]?.error;
-    // Other failures may have landed all the same.
+    // After any other failure, such as a timeout, the virtual server may exist and must be deleted.
     if (refusal?.code !== "exists" && refusal?.code !== "unknown-scheduler") probes.push(virtual);
   }
   const [stuck] = await ipvs.apply(probes.map((virtual) => ({ kind: "delete-virtual", virtual })));
@@ -113,6 +116,7 @@ export async function probeScheduler(ipvs: Ipvs, scheduler: string): Promise<voi
   }
   const error = refusal ?? stuck?.error;
   if (error !== undefined) throw error;
+  return virtuals.filter((virtual) => !probes.includes(virtual));
 }
 
 export function setOomScore(score: number, log: Log, path = "/proc/self/oom_score_adj"): void {

@@ -1,4 +1,5 @@
 // The rules of kube-proxy's other modes see packets before IPVS does, so stale ones send traffic to pods long gone.
+import type { KernelReader } from "../kernel/kernel.js";
 import type { Family } from "../model/address.js";
 import type { Log } from "../support/log.js";
 import type { IptablesModeLeftovers } from "../sync/other-modes.js";
@@ -11,12 +12,13 @@ export interface Leftover {
 
 const NFTABLES_MODE_TABLE = "kube-proxy";
 
-export async function nftablesModeFamilies(log: Log): Promise<Family[]> {
-  const { familiesWithTable } = await import("../kernel/nftables/tables.js");
-  return familiesWithTable(NFTABLES_MODE_TABLE).catch((error: unknown) => {
+export async function nftablesModeFamilies({ nftables }: KernelReader, log: Log): Promise<Family[]> {
+  try {
+    return (await nftables?.familiesWithTable(NFTABLES_MODE_TABLE)) ?? [];
+  } catch (error) {
     log.warn({ error }, "Cannot tell whether kube-proxy's nftables mode left rules behind");
     return [];
-  });
+  }
 }
 
 export function describeLeftovers(iptables: readonly IptablesModeLeftovers[], nftables: readonly Family[]): Leftover[] {

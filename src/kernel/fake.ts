@@ -8,6 +8,7 @@ import { FakeIptables } from "./iptables/fake.js";
 import { FakeIPVS } from "./ipvs/fake.js";
 import type { Kernel } from "./kernel.js";
 import { FakeLinks } from "./links/fake.js";
+import { FakeNftables } from "./nftables/fake.js";
 import { FakeRouting } from "./routing/fake.js";
 import { FakeSysctl } from "./sysctl/fake.js";
 
@@ -31,6 +32,7 @@ export class FakeKernel implements Kernel {
   readonly routing: FakeRouting;
   readonly conntrack: FakeConntrack;
   readonly sysctl: FakeSysctl;
+  readonly nftables = new FakeNftables(this.requests);
 
   constructor(options: FakeKernelOptions = {}) {
     const shared = { ...options, requests: this.requests };

@@ -4,6 +4,7 @@ import type { Ipset, IpsetReader } from "./ipset/interface.js";
 import type { Iptables, IptablesReader } from "./iptables/interface.js";
 import type { Ipvs, IpvsReader } from "./ipvs/interface.js";
 import type { Links, LinksReader } from "./links/interface.js";
+import type { NftablesReader } from "./nftables/interface.js";
 import type { Routing, RoutingReader } from "./routing/interface.js";
 import type { Sysctl, SysctlReader } from "./sysctl/interface.js";
 
@@ -20,6 +21,8 @@ export interface KernelReader {
   readonly links: LinksReader;
   readonly routing: RoutingReader;
   readonly sysctl: SysctlReader;
+  /** Only for finding what kube-proxy's nftables mode left. A saved node has none. */
+  readonly nftables?: NftablesReader;
   close(): void;
 }
 

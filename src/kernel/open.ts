@@ -9,6 +9,7 @@ import { openIpvs, type NetlinkIpvs } from "./ipvs/netlink.js";
 import type { Kernel } from "./kernel.js";
 import { NetlinkLinks } from "./links/netlink.js";
 import { loadModules, usualModules } from "./modules.js";
+import { familiesWithTable } from "./nftables/netlink.js";
 import { NetlinkRouting } from "./routing/netlink.js";
 import type { SysctlReader } from "./sysctl/interface.js";
 import { ProcSysctl } from "./sysctl/proc.js";
@@ -27,6 +28,7 @@ export async function openKernel({ iptablesBackend, log }: KernelOptions = {}): 
   const routing = new NetlinkRouting();
   const conntrack = new NetlinkConntrack();
   const sysctl = new ProcSysctl();
+  const nftables = { familiesWithTable };
   const close = (): void => {
     for (const outcome of outcomes) if (outcome.status === "fulfilled") outcome.value.close();
     for (const facility of [links, routing, conntrack]) facility.close();
@@ -39,7 +41,7 @@ export async function openKernel({ iptablesBackend, log }: KernelOptions = {}): 
     if (reason !== undefined) log?.info({ reason }, "serving IPv4 only");
     const families = reason === undefined ? FAMILIES : (["IPv4"] as const);
     const preloadModules = (): Promise<void> => loadModules(usualModules(iptables.backend, families));
-    return { families, ipvs, ipset, iptables, links, routing, conntrack, sysctl, preloadModules, close };
+    return { families, ipvs, ipset, iptables, links, routing, conntrack, sysctl, nftables, preloadModules, close };
   } catch (error) {
     close();
     throw error;

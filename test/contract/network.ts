@@ -124,7 +124,7 @@ export const routingCases: Cases = {
   },
 };
 
-export async function listFlows({ conntrack }: Kernel, query: FlowQuery): Promise<Flow[]> {
+export async function listFlows({ conntrack }: Pick<Kernel, "conntrack">, query: FlowQuery): Promise<Flow[]> {
   const flows: Flow[] = [];
   for await (const batch of conntrack.listFlows(query)) flows.push(...batch);
   return flows;

@@ -5,6 +5,7 @@ import type { IpvsWrite } from "../../src/model/writes.js";
 import { Errno } from "../../src/netlink/errors.js";
 import { openSocket, type Transport } from "../../src/netlink/transport.js";
 import { addresses, given, sameItems, virtual, type Cases } from "./case.js";
+import { listFlows } from "./network.js";
 import { run } from "./real-tools.js";
 
 const SOL_SOCKET = 1;
@@ -71,7 +72,8 @@ export const faultCases: Cases = {
     const count = (): number => readdirSync("/proc/self/fd").length;
     const before = count();
     const [ipvs, conntrack] = [await openIpvs(), new NetlinkConntrack()];
-    await Promise.all([conntrack.probe(), ...Array.from({ length: 8 }, () => ipvs.listVirtuals())]);
+    const query = { family: "IPv4", protocol: "UDP", destinations: [{ address: "10.96.0.10", port: 53 }] } as const;
+    await Promise.all([listFlows({ conntrack }, query), ...Array.from({ length: 8 }, () => ipvs.listVirtuals())]);
     t.ok(count() > before);
     ipvs.close();
     conntrack.close();

@@ -143,6 +143,22 @@ t.test("stopping leaves the kernel programmed, and a restart writes nothing", as
   t.equal(first.kernel.requests.total().writes, 0);
 });
 
+t.test("a start dumps the virtual servers once, and removes what a crashed scheduler probe left", async (t) => {
+  const kernel = new FakeKernel();
+  const probe = { address: "198.51.100.0", port: 20001, scheduler: "rr", flags: 0, persistenceSeconds: 18790 };
+  kernel.applyNow([{ kind: "add-virtual", virtual: { protocol: "TCP", ...probe } }]);
+  const requests: string[] = [];
+  kernel.requests.fault = ({ name }) => void requests.push(name);
+  const daemon = await start(t, { kernel });
+  await daemon.ready();
+  const dumpsAndDeletes = () => requests.filter((name) => name === "listVirtuals" || name === "delete-virtual");
+  t.strictSame(dumpsAndDeletes(), ["listVirtuals", "delete-virtual"]);
+  t.strictSame(
+    kernel.ipvs.virtuals().map(({ address }) => address),
+    ["10.96.0.20"],
+  );
+});
+
 t.test("nothing is programmed, and /readyz fails, until both lists are complete", async (t) => {
   const daemon = await start(t, { before: (api) => (api.intercept = ({ resource }) => resource === "endpointslices") });
   await daemon.eventually(async () => (await daemon.metrics()).includes("service_changes_pending 1"));
@@ -282,6 +298,14 @@ t.test("drift is counted, and leftovers of the iptables mode are named", async (
   await daemon.clock.advance(30_000);
   await daemon.eventually(daemon.backends);
   t.match(await daemon.metrics(), /drift_repairs_total\{facility="ipvs"\} [1-9]/);
+});
+
+t.test("a table of the nftables mode is named in the log and in an event", async (t) => {
+  const kernel = new FakeKernel();
+  kernel.nftables.tables.push({ family: "IPv6", name: "kube-proxy" }, { family: "IPv4", name: "firewall" });
+  const daemon = await start(t, { kernel });
+  await daemon.eventually(() => daemon.events().some(({ reason }) => reason === "LeftoverProxyRules"));
+  t.match(daemon.logged(), /ERROR .*mode=nftables found="table ip6 kube-proxy" /);
 });
 
 t.test("failed rule writes and cleared flows show in kube-proxy's metrics", async (t) => {

@@ -4,7 +4,7 @@ import t from "tap";
 import { probeScheduler, setOomScore, tuneHost, wantedSysctls } from "../../src/daemon/host.js";
 import { describeLeftovers } from "../../src/daemon/leftovers.js";
 import { FakeKernel } from "../../src/kernel/fake.js";
-import { familiesWithTable } from "../../src/kernel/nftables/tables.js";
+import { familiesWithTable } from "../../src/kernel/nftables/netlink.js";
 import { Errno } from "../../src/netlink/errors.js";
 import { silentLog } from "../../src/support/log.js";
 import { acknowledge, reply, ScriptedKernel } from "../netlink/scripted.js";

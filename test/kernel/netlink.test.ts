@@ -56,7 +56,9 @@ void t.test("a host that will not do gets one line saying what to do", async (t)
   );
   await t.rejects(openIpvs(new ScriptedKernel(ipvsKernel(Errno.EPERM))), { code: "permission", message: /NET_ADMIN/ });
   await t.rejects(openIpset(refusing(Errno.EINVAL)), unsupported("modprobe ip_set"));
-  await t.rejects(new NetlinkConntrack(refusing(Errno.EINVAL)).probe(), unsupported("modprobe nf_conntrack_netlink"));
+  const query = { family: "IPv4", protocol: "UDP", destinations: [{ address: "10.96.0.10", port: 53 }] } as const;
+  const flows = new NetlinkConntrack(refusing(Errno.EINVAL)).listFlows(query);
+  await t.rejects(flows[Symbol.asyncIterator]().next(), unsupported("modprobe nf_conntrack_netlink"));
   const [failure] = await new NetlinkLinks(refusing(Errno.EOPNOTSUPP)).apply([{ kind: "create-device", device: "d" }]);
   t.match(failure?.error, unsupported("modprobe dummy"));
   t.throws(() => requireLinux("darwin"), unsupported("--backend fake"));

@@ -32,8 +32,8 @@ export async function checkIdleTimeout({ ipvs }: KernelReader, { tcpTimeoutMs }:
   return [warning("idle-timeout", `${message}, before the default keepalive at ${KEEPALIVE_SECONDS} s`, fix)];
 }
 
-export async function checkOtherModes(node: KernelReader, isLive: boolean): Promise<Finding[]> {
-  const nftables = isLive ? await nftablesModeFamilies(silentLog) : [];
+export async function checkOtherModes(node: KernelReader): Promise<Finding[]> {
+  const nftables = await nftablesModeFamilies(node, silentLog);
   const leftovers = describeLeftovers(await findIptablesModeLeftovers(node), nftables);
   if (leftovers.length === 0) return [ok("other-modes", "no rules of kube-proxy's other modes were found")];
   return leftovers.map(({ mode, found, fix }) =>

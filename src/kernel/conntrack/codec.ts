@@ -108,11 +108,3 @@ export function encodeDelete(writer: MessageWriter, flow: Flow): void {
   // A kernel built without zones refuses even zone 0.
   if (flow.zone !== 0) writer.bigEndian16(Top.zone, flow.zone);
 }
-
-/** Asks for a flow that cannot exist, which costs the kernel nothing. */
-export function encodeProbe(writer: MessageWriter): void {
-  const nowhere = { address: "0.0.0.0", port: 0 };
-  writer.begin(SUBSYSTEM | Command.get);
-  writer.headerBytes(FAMILY_NUMBERS.IPv4);
-  putTuple(writer, { family: "IPv4", protocol: "UDP" }, nowhere, nowhere);
-}

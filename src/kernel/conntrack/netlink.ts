@@ -3,7 +3,7 @@ import { Errno } from "../../netlink/errors.js";
 import { Bus } from "../../netlink/wire.js";
 import { Channel, type Meaning, type NetlinkOptions } from "../channel.js";
 import { isAlreadyDone } from "../errors.js";
-import { decodeFlows, encodeDelete, encodeProbe, encodeScan } from "./codec.js";
+import { decodeFlows, encodeDelete, encodeScan } from "./codec.js";
 import type { Conntrack, Flow, FlowQuery } from "./interface.js";
 
 /** The kernel filters on one port at a time, and walks its whole table each time. Beyond this, one pass is cheaper. */
@@ -21,12 +21,6 @@ export class NetlinkConntrack implements Conntrack {
     // EINVAL is how nfnetlink says that it found no such subsystem.
     const interpret = (errno: number): Meaning | undefined => (errno === Errno.EINVAL ? MISSING : undefined);
     this.channel = new Channel(Bus.netfilter, options, interpret);
-  }
-
-  /** Throws `unsupported` or `permission`, with what to do about it. */
-  probe(): Promise<void> {
-    const requests = { encode: encodeProbe, isSlow: () => true };
-    return this.channel.send("open conntrack", [undefined], requests, (code) => code === "not-found");
   }
 
   async *listFlows({ family, protocol, destinations }: FlowQuery): AsyncIterable<readonly Flow[]> {
