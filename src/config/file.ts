@@ -1,8 +1,9 @@
 // Reading and writing a KubeProxyConfiguration.
-import { isRecord, loadYaml, type Raw } from "../support/data.js";
-import { InputError, messageOf } from "../support/errors.js";
+import { isRecord, type Raw } from "../support/data.js";
+import { InputError } from "../support/errors.js";
 import { fileError, readText } from "../support/files.js";
 import { didYouMean } from "../support/suggest.js";
+import { parseYaml, YamlError } from "../support/yaml.js";
 import { SETTING_ROWS, type Setting, type Values } from "./table.js";
 
 const HEADER = { apiVersion: "kubeproxy.config.k8s.io/v1alpha1", kind: "KubeProxyConfiguration" };
@@ -64,7 +65,7 @@ function describe(raw: unknown, nested = false): string {
 }
 
 async function findDocument(path: string, text: string, warnings: string[]): Promise<Raw> {
-  const documents = (await parseYaml(path, text, warnings)).filter(isRecord);
+  const documents = (await readDocuments(path, text, warnings)).filter(isRecord);
   if (documents.length === 0) throw new InputError(`${path}: is empty, or is not a YAML or JSON mapping`);
   // A kubeadm file holds several kinds.
   const [document, second] = documents.filter(({ kind }) => kind === HEADER.kind);
@@ -78,24 +79,13 @@ async function findDocument(path: string, text: string, warnings: string[]): Pro
   return document;
 }
 
-async function parseYaml(path: string, text: string, warnings: string[]): Promise<unknown[]> {
-  const { yaml, schema } = await loadYaml();
-  const explain = (error: unknown): string =>
-    error instanceof yaml.YAMLException && isRecord(error.mark)
-      ? `${path}:${error.mark.line + 1}: ${error.reason}`
-      : `${path}: ${messageOf(error)}`;
-  try {
-    return yaml.loadAll(text, null, { schema });
-  } catch (strictError) {
-    // kube-proxy runs with a repeated key, and takes the last.
-    try {
-      const documents = yaml.loadAll(text, null, { schema, json: true });
-      warnings.push(`${explain(strictError)}; the last one counts`);
-      return documents;
-    } catch (error) {
-      throw new InputError(explain(error));
-    }
-  }
+async function readDocuments(path: string, text: string, warnings: string[]): Promise<unknown[]> {
+  const explain = ({ line, reason }: YamlError): string => `${path}:${line}: ${reason}`;
+  // kube-proxy runs with a repeated key, and takes the last.
+  const warn = (repeated: YamlError): void => void warnings.push(`${explain(repeated)}; the last one counts`);
+  return parseYaml(text, warn).catch((error: unknown) => {
+    throw error instanceof YamlError ? new InputError(explain(error)) : fileError(path, error);
+  });
 }
 
 /** The values as a KubeProxyConfiguration that reads back the same. */
@@ -113,8 +103,8 @@ export function toDocument(values: Values): Record<string, unknown> {
 }
 
 export async function formatConfigFile(values: Values): Promise<string> {
-  const { yaml } = await loadYaml();
-  return yaml.dump(toDocument(values), { sortKeys: true });
+  const { dump } = await import("js-yaml");
+  return dump(toDocument(values), { sortKeys: true });
 }
 
 /** Our own settings, by flag name. The file has no place for them. */

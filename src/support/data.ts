@@ -1,5 +1,3 @@
-import type * as Yaml from "js-yaml";
-
 /** A mapping from parsed JSON or YAML, of which nothing is known yet. */
 export type Raw = Readonly<Record<string, unknown>>;
 
@@ -12,11 +10,4 @@ export function yamlBoolean(value: unknown): boolean | undefined {
   if (typeof value !== "string") return undefined;
   if (/^(?:y|yes|on)$/i.test(value)) return true;
   return /^(?:n|no|off)$/i.test(value) ? false : undefined;
-}
-
-/** The parser is loaded only when it is needed. Its core schema leaves times and IPv6 addresses as text. */
-export async function loadYaml(): Promise<{ yaml: typeof Yaml; schema: Yaml.Schema }> {
-  const yaml = await import("js-yaml");
-  const { merge } = (yaml as unknown as { types: { merge: Yaml.Type } }).types;
-  return { yaml, schema: yaml.CORE_SCHEMA.extend({ implicit: [merge] }) };
 }

@@ -19,11 +19,8 @@ export function fileError(path: string, error: unknown): InputError {
 }
 
 export async function readText(path: string, limit = MAX_FILE_BYTES): Promise<string> {
-  return toUtf8(await readBytes(path, limit)).toString();
-}
-
-export async function readBytes(path: string, limit = MAX_FILE_BYTES): Promise<Buffer> {
-  return (await checkedSize(path, limit)) === undefined ? collectBytes(createReadStream(path), limit) : readFile(path);
+  const size = await checkedSize(path, limit);
+  return size === undefined ? readStream(createReadStream(path), limit) : decode(await readFile(path));
 }
 
 /** Nothing for a pipe or a device, which tells no size and can be read only once. */
@@ -33,31 +30,24 @@ export async function checkedSize(path: string, limit = MAX_FILE_BYTES): Promise
   return stats.isFile() ? stats.size : undefined;
 }
 
-export async function collectBytes(stream: AsyncIterable<Buffer | string>, limit = MAX_FILE_BYTES): Promise<Buffer> {
+export async function readStream(stream: AsyncIterable<Buffer | string>, limit = MAX_FILE_BYTES): Promise<string> {
   const chunks: Buffer[] = [];
   let size = 0;
   for await (const chunk of stream) {
     if ((size += chunk.length) > limit) throw tooLarge(limit);
     chunks.push(typeof chunk === "string" ? Buffer.from(chunk) : chunk);
   }
-  return Buffer.concat(chunks);
+  return decode(Buffer.concat(chunks));
 }
 
 function tooLarge(limit: number): InputError {
   return new InputError(`larger than the limit of ${limit >> 20} MiB`);
 }
 
-/**
- * Drops a byte order mark, and converts UTF-16, which is what PowerShell's `>` writes. Every format that we read
- * starts with ASCII, so UTF-16 shows as a zero byte even without a mark.
- */
-export function toUtf8(bytes: Buffer): Buffer {
-  const [first, second, third] = bytes;
-  if (first === 0xef && second === 0xbb && third === 0xbf) return bytes.subarray(3);
-  const bigEndian = (first === 0xfe && second === 0xff) || (first === 0 && second !== 0);
-  const littleEndian = (first === 0xff && second === 0xfe) || (first !== 0 && second === 0);
-  if (!bigEndian && !littleEndian) return bytes;
-  if (bytes.length % 2 !== 0) throw new InputError("expected UTF-8 or UTF-16 text");
-  const units = bigEndian ? Buffer.from(bytes).swap16() : bytes;
-  return Buffer.from(units.toString("utf16le").replace(/^\uFEFF/, ""));
+/** PowerShell's `>` writes UTF-16. It shows in the byte order mark, or in the zero half of a first ASCII character. */
+function decode(bytes: Buffer): string {
+  const [first, second] = bytes;
+  const encoding = first === 0xfe || first === 0 ? "utf-16be" : first === 0xff || second === 0 ? "utf-16le" : "utf-8";
+  if (encoding !== "utf-8" && bytes.length % 2 !== 0) throw new InputError("expected UTF-8 or UTF-16 text");
+  return new TextDecoder(encoding).decode(bytes);
 }

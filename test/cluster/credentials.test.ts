@@ -5,7 +5,9 @@ import { inspect } from "node:util";
 import type { Test } from "tap";
 import t from "tap";
 import { connect, type ConnectOptions } from "../../src/cluster/api/connect.js";
+import { ExecCredentials } from "../../src/cluster/api/exec-plugin.js";
 import { watchApi } from "../../src/cluster/api/watch.js";
+import { systemClock } from "../../src/support/clock.js";
 import { rawNode, rawService } from "../support/api-server-objects.js";
 import { certificatePath, FakeApiServer, refuse, TOKEN } from "../support/api-server.js";
 import { recorders, until } from "./support.js";
@@ -143,13 +145,26 @@ t.test("an exec plugin runs again only when its token expires or is refused", as
   );
 });
 
+function credentialsFrom(script: string, deadlineMs: number): ExecCredentials {
+  const plugin = { apiVersion: "v1", command: process.execPath, args: ["-e", script], env: {} };
+  return new ExecCredentials({ ...plugin, installHint: undefined, cluster: undefined }, systemClock, deadlineMs);
+}
+
 t.test("an exec plugin that hangs is given up on", async (t) => {
-  const { as, clock } = await setUp(t);
-  let settled = false;
-  const hanging = as({ exec: { command: process.execPath, args: ["-e", "setTimeout(() => {}, 60_000)"] } });
-  const refusal = t.rejects(hanging, /gave no answer in 60 s/).finally(() => (settled = true));
-  while (!settled) await clock.advance(10_000);
-  await refusal;
+  await t.rejects(credentialsFrom("setTimeout(() => {}, 60_000)", 200).current(), /gave no answer in 0.2 s/);
+});
+
+t.test("an exec plugin may read its input, and leave a program running", async (t) => {
+  const script = `
+    require("node:fs").readFileSync(0);
+    const options = { stdio: ["ignore", "ignore", "inherit"], detached: true };
+    const agent = require("node:child_process").spawn(process.execPath, ["-e", "setTimeout(() => {}, 20_000)"], options);
+    agent.unref();
+    console.log(JSON.stringify({ status: { token: String(agent.pid) } }));`;
+  const startedAt = performance.now();
+  const { token } = await credentialsFrom(script, 60_000).current();
+  t.ok(performance.now() - startedAt < 20_000, "the program was not waited for");
+  process.kill(Number(token));
 });
 
 t.test("a broken kubeconfig is explained, and no secret is repeated", async (t) => {
@@ -164,6 +179,7 @@ t.test("a broken kubeconfig is explained, and no secret is repeated", async (t) 
     [{ exec: { command: "./absent", installHint: "see the wiki" } }, /cannot be run \(ENOENT\): see the wiki/],
     [plugin(`console.log("${SECRET}")`), /did not print JSON/],
     [plugin(`console.log("${SECRET}"); process.exitCode = 3`), /failed with status 3/],
+    [plugin(`console.error("${SECRET}"); process.exitCode = 4`), /failed with status 4/],
     [plugin(`console.log("${SECRET}".repeat(1e5))`), /printed more than 1 MiB/],
   ];
   for (const [user, message] of users) await refusedWithoutSecret(t, as(user), message);

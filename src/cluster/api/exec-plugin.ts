@@ -1,4 +1,4 @@
-import { spawn } from "node:child_process";
+import { execFile, type ExecFileException } from "node:child_process";
 import type { Clock } from "../../support/clock.js";
 import { isRecord, type Raw } from "../../support/data.js";
 import { InputError } from "../../support/errors.js";
@@ -8,7 +8,7 @@ import type { Credentials, Secrets } from "./credentials.js";
 
 const DEADLINE_MS = 60_000;
 const RENEW_EARLY_MS = 10_000;
-const MAX_OUTPUT_LENGTH = 1024 * 1024;
+const MAX_OUTPUT_BYTES = 1024 * 1024;
 
 export interface ExecPlugin {
   readonly apiVersion: string;
@@ -32,6 +32,7 @@ export class ExecCredentials implements Credentials {
   constructor(
     private readonly plugin: ExecPlugin,
     private readonly clock: Clock,
+    private readonly deadlineMs = DEADLINE_MS,
   ) {}
 
   async current(): Promise<Secrets> {
@@ -47,34 +48,30 @@ export class ExecCredentials implements Credentials {
   }
 
   private run(): Promise<string> {
-    const { apiVersion, command, args, env, cluster, installHint } = this.plugin;
+    const { apiVersion, command, args, env, cluster } = this.plugin;
     const info = JSON.stringify({ apiVersion, kind: "ExecCredential", spec: { interactive: false, cluster } });
+    const limits = { timeout: this.deadlineMs, maxBuffer: MAX_OUTPUT_BYTES, killSignal: "SIGKILL" } as const;
+    const options = { ...limits, env: { ...process.env, ...env, KUBERNETES_EXEC_INFO: info } };
     return new Promise((resolve, reject) => {
-      const child = spawn(command, args, {
-        env: { ...process.env, ...env, KUBERNETES_EXEC_INFO: info },
-        // A person may need to read its prompts; a log must not collect whatever it prints.
-        stdio: ["ignore", "pipe", process.stderr.isTTY ? "inherit" : "ignore"],
+      const child = execFile(command, args, options, (error, output) => {
+        if (error) reject(this.failure(this.explain(error)));
+        else resolve(output);
       });
-      const fail = (problem: string): void => {
-        cancel();
-        child.kill("SIGKILL");
-        child.stdout.destroy();
-        reject(this.failure(problem));
-      };
-      const cancel = this.clock.after(DEADLINE_MS, () => fail(`gave no answer in ${DEADLINE_MS / 1000} s`));
-      let output = "";
-      child.stdout.setEncoding("utf8").on("data", (chunk: string) => {
-        if ((output += chunk).length > MAX_OUTPUT_LENGTH) fail("printed more than 1 MiB");
-      });
-      child.on("error", ({ code }: NodeJS.ErrnoException) => {
-        fail(`cannot be run (${code ?? "unknown error"})${installHint ? `: ${installHint}` : ""}`);
-      });
-      child.on("close", (status, signal) => {
-        cancel();
-        if (status === 0) resolve(output);
-        else fail(`failed with ${signal ?? `status ${String(status)}`}; run it by hand to see why`);
-      });
+      child.stdin?.end();
+      // A person may need to read its prompts; a log must not collect whatever it prints.
+      if (process.stderr.isTTY) child.stderr?.pipe(process.stderr);
+      // A browser or an agent that the plugin started may keep this pipe open, and `execFile` would wait for it.
+      child.on("exit", () => child.stderr?.destroy());
     });
+  }
+
+  /** Never uses the error's message, which quotes the plugin's arguments and its standard error. */
+  private explain({ code, killed, signal }: ExecFileException): string {
+    const { installHint } = this.plugin;
+    if (code === "ERR_CHILD_PROCESS_STDIO_MAXBUFFER") return "printed more than 1 MiB";
+    if (typeof code === "string") return `cannot be run (${code})${installHint ? `: ${installHint}` : ""}`;
+    if (killed) return `gave no answer in ${this.deadlineMs / 1000} s`;
+    return `failed with ${signal ?? `status ${String(code)}`}; run it by hand to see why`;
   }
 
   private parse(output: string): Grant {

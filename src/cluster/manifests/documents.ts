@@ -1,12 +1,7 @@
 // From the text of a file to plain data, whether it is YAML or JSON.
-import { loadYaml } from "../../support/data.js";
 import { InputError, messageOf } from "../../support/errors.js";
-import { escapeControls } from "../../support/text.js";
+import { MAX_ALIASED_VALUES, MAX_NESTING, parseYaml } from "../../support/yaml.js";
 import { endOfValue } from "../list-splitter.js";
-
-export const MAX_NESTING = 100;
-/** How many values YAML aliases may add to a file. */
-const MAX_ALIASED_VALUES = 1_000_000;
 
 /** Broken JSON up to this length is tried as YAML, which is slower but takes comments and points at the fault. */
 const YAML_RETRY_LENGTH = 4 * 1024 * 1024;
@@ -20,9 +15,16 @@ export async function parseDocuments(text: string, note?: (message: string) => v
       if (text.length > YAML_RETRY_LENGTH && !text.includes("\n---")) throw error;
     }
   }
-  return parseYaml(text, note);
+  const documents = await parseYaml(text, (repeated) => {
+    // Charts often repeat a label, which kubectl allows. At the top level it means a forgotten `---`.
+    if (!note || repeated.atTopLevel) throw repeated;
+    note(`${repeated.message}; the last value is used`);
+  });
+  if (text.includes("*")) checkAliases(documents, text.length + MAX_ALIASED_VALUES);
+  return documents;
 }
 
+/** Values in a row, as `jq` prints them, are neither one JSON text nor YAML. */
 function parseJsonValues(text: string): unknown[] {
   const values: unknown[] = [];
   const next = /\S/g;
@@ -44,28 +46,6 @@ function lineAt(text: string, position: number): number {
   let line = 1;
   for (let at = text.indexOf("\n"); at >= 0 && at < position; at = text.indexOf("\n", at + 1)) line++;
   return line;
-}
-
-async function parseYaml(text: string, note: ((message: string) => void) | undefined): Promise<unknown[]> {
-  const { yaml, schema } = await loadYaml();
-
-  const load = (lastKeyWins: boolean): unknown[] => {
-    const options = { schema, json: lastKeyWins, maxDepth: MAX_NESTING, maxTotalMergeKeys: MAX_ALIASED_VALUES };
-    try {
-      return yaml.loadAll(text, null, options);
-    } catch (error) {
-      if (!(error instanceof yaml.YAMLException)) throw error;
-      // The error's own message quotes the lines around the fault, which may hold a secret.
-      const problem = `line ${error.mark.line + 1}: ${escapeControls(error.reason)}`;
-      // Charts often repeat a label, which kubectl allows. At the top level it means a forgotten `---`.
-      if (!note || error.reason !== "duplicated mapping key" || error.mark.column === 0) throw new InputError(problem);
-      note(`${problem}; the last value is used`);
-      return load(true);
-    }
-  };
-  const documents = load(false);
-  if (text.includes("*")) checkAliases(documents, text.length + MAX_ALIASED_VALUES);
-  return documents;
 }
 
 /** Aliases share their value, so they cost nothing until something walks them. Walk them once, on a budget. */

@@ -1,19 +1,19 @@
 // From one file's documents to the objects that matter to a proxy.
 import { createReadStream } from "node:fs";
-import { StringDecoder } from "node:string_decoder";
 import { serviceKey, type ClusterNode, type EndpointSlice, type Service } from "../../model/objects.js";
 import { systemClock } from "../../support/clock.js";
 import { isRecord, type Raw } from "../../support/data.js";
 import { InputError } from "../../support/errors.js";
-import { checkedSize, readBytes, toUtf8 } from "../../support/files.js";
+import { checkedSize, readText } from "../../support/files.js";
 import { escapeControls } from "../../support/text.js";
+import { MAX_NESTING } from "../../support/yaml.js";
 import { FieldError, isAbsent, Label, nameOf, record, titleOf, type ObjectName } from "../decode/fields.js";
 import { decodeNode } from "../decode/node.js";
 import { decodeService } from "../decode/service.js";
 import { decodeEndpoints, decodeSlice } from "../decode/slice.js";
 import { ListSplitter, MalformedJson } from "../list-splitter.js";
 import { ownerOf } from "../store.js";
-import { MAX_NESTING, parseDocuments } from "./documents.js";
+import { parseDocuments } from "./documents.js";
 import { checkNames, checkService, checkSlice, misspeltFields } from "./validate.js";
 
 const API_VERSIONS = new Map([
@@ -23,7 +23,7 @@ const API_VERSIONS = new Map([
   ["EndpointSlice", "discovery.k8s.io/v1"],
 ]);
 const FOREIGN_GROUP = /^(?!discovery\.k8s\.io\/)[^./]*\.[^/]*\//;
-const CHUNK_BYTES = 64 * 1024;
+const CHUNK_LENGTH = 64 * 1024;
 const STREAM_ABOVE_BYTES = 1024 * 1024;
 
 /** An object of one of our kinds that cannot be used. */
@@ -34,7 +34,7 @@ export interface Refusal {
   readonly problem: string;
 }
 
-/** What a Service asks of the control plane. A proxy sees only the outcome, which an overlay must foresee. */
+/** Fields that only the control plane reads. `--with` needs them to predict a Service's slices and cluster IPs. */
 export interface Requests {
   readonly hasSelector: boolean;
   readonly ipFamilyPolicy: unknown;
@@ -54,22 +54,20 @@ export class Manifest {
 
   private constructor(
     readonly source: string,
-    /** It holds not even a comment, which is more likely a writer caught in the act than an intention. */
+    /** It holds not even a comment, so it has most likely been truncated and is about to be rewritten. */
     readonly blank = false,
   ) {}
 
   static async read(path: string): Promise<Manifest> {
     const large = ((await checkedSize(path)) ?? 0) > STREAM_ABOVE_BYTES;
-    const streamed = large ? await new Manifest(path).tryJsonList(createReadStream(path)) : undefined;
-    return streamed ?? Manifest.parse(path, await readBytes(path));
+    const streamed = large ? await new Manifest(path).tryJsonList(createReadStream(path, "utf8")) : undefined;
+    return streamed ?? Manifest.parse(path, await readText(path));
   }
 
-  static async parse(source: string, bytes: Buffer): Promise<Manifest> {
-    const utf8 = toUtf8(bytes);
-    const list = await new Manifest(source).tryJsonList(chunksOf(utf8));
+  static async parse(source: string, text: string): Promise<Manifest> {
+    const list = await new Manifest(source).tryJsonList(chunksOf(text));
     if (list) return list;
 
-    const text = utf8.toString();
     const manifest = new Manifest(source, !/\S/.test(text));
     const documents = await parseDocuments(text, (message) => manifest.note(message));
     documents.forEach((document, index) => {
@@ -78,7 +76,7 @@ export class Manifest {
     return manifest;
   }
 
-  /** Takes from the file's earlier version what this one may only seem to have dropped. */
+  /** Keeps the earlier version of each object that is malformed now, and of all missing ones if the file may be cut short. */
   keepLastGood(earlier: Manifest): void {
     if (this.refusals.length === 0) return;
     const refused = new Set(this.refusals.map(({ kind, key = "" }) => `${kind} ${key}`));
@@ -100,7 +98,7 @@ export class Manifest {
   }
 
   /** Gives nothing if the text is not one JSON object. It may yet be several, or YAML. */
-  private async tryJsonList(chunks: AsyncIterable<Buffer>): Promise<this | undefined> {
+  private async tryJsonList(chunks: AsyncIterable<string>): Promise<this | undefined> {
     try {
       await this.addJsonList(chunks);
       return this;
@@ -111,9 +109,8 @@ export class Manifest {
   }
 
   /** A cluster's dump is decoded a batch at a time, which bounds memory and lets the event loop turn. */
-  private async addJsonList(chunks: AsyncIterable<Buffer>): Promise<void> {
+  private async addJsonList(chunks: AsyncIterable<string>): Promise<void> {
     const splitter = new ListSplitter();
-    const decoder = new StringDecoder();
     // The items of a typed list take their kind from the list, which may state it after them.
     const untyped = new Map<string, unknown>();
     let index = 0;
@@ -122,7 +119,7 @@ export class Manifest {
       if (isRecord(item) && isAbsent(item.kind)) untyped.set(place, item);
       else this.add(item, place, undefined, 1);
     };
-    for await (const chunk of chunks) splitter.push(decoder.write(chunk)).forEach(take);
+    for await (const chunk of chunks) splitter.push(chunk).forEach(take);
     const { items, envelope } = splitter.end();
     items.forEach(take);
     for (const [place, item] of untyped) this.add(item, place, itemKind(envelope), 1);
@@ -207,9 +204,9 @@ function itemKind({ kind }: Raw): string | undefined {
   return typeof kind === "string" ? /^(.+)List$/.exec(kind)?.[1] : undefined;
 }
 
-async function* chunksOf(bytes: Buffer): AsyncIterable<Buffer> {
-  for (let at = 0; at < bytes.length; at += CHUNK_BYTES) {
+async function* chunksOf(text: string): AsyncIterable<string> {
+  for (let at = 0; at < text.length; at += CHUNK_LENGTH) {
     if (at > 0) await systemClock.yieldToEventLoop();
-    yield bytes.subarray(at, at + CHUNK_BYTES);
+    yield text.slice(at, at + CHUNK_LENGTH);
   }
 }

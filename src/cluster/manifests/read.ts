@@ -3,7 +3,7 @@ import { join } from "node:path";
 import type { ClusterNode, EndpointSlice, Service } from "../../model/objects.js";
 import { serviceKey } from "../../model/objects.js";
 import { InputError } from "../../support/errors.js";
-import { collectBytes, fileError } from "../../support/files.js";
+import { fileError, readStream } from "../../support/files.js";
 import { escapeControls, some } from "../../support/text.js";
 import type { ObjectName } from "../decode/fields.js";
 import type { ClusterStore } from "../store.js";
@@ -41,7 +41,7 @@ export async function readManifests(options: ManifestOptions): Promise<ManifestR
 
 /** The same for text that is in no file. */
 export async function parseManifests(text: string, store: ClusterStore): Promise<void> {
-  const manifest = await Manifest.parse("manifests", Buffer.from(text));
+  const manifest = await Manifest.parse("manifests", text);
   if (manifest.refusals[0]) throw new InputError(manifest.refusals[0].problem);
   fill(store, [manifest]);
 }
@@ -70,7 +70,7 @@ export async function loadManifest(path: string, stdin: ManifestOptions["stdin"]
   const source = path === STANDARD_INPUT ? "standard input" : path;
   try {
     if (path !== STANDARD_INPUT) return await Manifest.read(path);
-    return await Manifest.parse(source, await collectBytes(stdin ?? process.stdin));
+    return await Manifest.parse(source, await readStream(stdin ?? process.stdin));
   } catch (error) {
     throw fileError(source, error);
   }

@@ -26,21 +26,15 @@ async function readTable(path: string, listenersOnly: boolean): Promise<BoundSoc
   const file = await open(path).catch(() => undefined);
   if (file === undefined) return sockets;
   try {
-    const buffer = Buffer.allocUnsafe(4096);
-    for (let rest = ""; ;) {
-      const { bytesRead } = await file.read(buffer, 0, buffer.length);
-      if (bytesRead === 0) return sockets;
-      const lines = (rest + buffer.toString("latin1", 0, bytesRead)).split("\n");
-      rest = lines.pop() ?? "";
-      for (const line of lines) {
-        const [, local = "", , state, , , , uid, , inode = ""] = line.trim().split(/\s+/);
-        const [host = "", port] = local.split(":");
-        if (port === undefined) continue;
-        // Listeners come first, and a busy node has a million connections after them.
-        if (listenersOnly && state !== TCP_LISTEN) return sockets;
-        sockets.push({ address: decodeAddress(host), port: parseInt(port, 16), uid: Number(uid), inode });
-      }
+    for await (const line of file.readLines()) {
+      const [, local = "", , state, , , , uid, , inode = ""] = line.trim().split(/\s+/);
+      const [host = "", port] = local.split(":");
+      if (port === undefined) continue;
+      // Listeners come first, and a busy node has a million connections after them.
+      if (listenersOnly && state !== TCP_LISTEN) break;
+      sockets.push({ address: decodeAddress(host), port: parseInt(port, 16), uid: Number(uid), inode });
     }
+    return sockets;
   } finally {
     await file.close();
   }

@@ -1,0 +1,41 @@
+// YAML as Kubernetes reads it. The parser is loaded on use, as JSON from the API server never needs it.
+import type { Type } from "js-yaml";
+import { InputError } from "./errors.js";
+import { escapeControls } from "./text.js";
+
+export const MAX_NESTING = 100;
+/** How many values aliases and merge keys may add to a file. */
+export const MAX_ALIASED_VALUES = 1_000_000;
+
+/** Unlike the parser's own error, it does not quote the lines around the fault, which may hold a secret. */
+export class YamlError extends InputError {
+  constructor(
+    readonly line: number,
+    readonly atTopLevel: boolean,
+    readonly reason: string,
+  ) {
+    super(`line ${line}: ${reason}`);
+  }
+}
+
+/** Reads every document. A repeated key keeps its last value, unless `onRepeatedKey`, told of the first, throws. */
+export async function parseYaml(text: string, onRepeatedKey: (error: YamlError) => void): Promise<unknown[]> {
+  const yaml = await import("js-yaml");
+  const { merge } = (yaml as unknown as { types: { merge: Type } }).types;
+  // The core schema leaves times and IPv6 addresses as text.
+  const schema = yaml.CORE_SCHEMA.extend({ implicit: [merge] });
+  const load = (lastKeyWins: boolean): unknown[] => {
+    const options = { schema, json: lastKeyWins, maxDepth: MAX_NESTING, maxTotalMergeKeys: MAX_ALIASED_VALUES };
+    try {
+      return yaml.loadAll(text, null, options);
+    } catch (thrown) {
+      if (!(thrown instanceof yaml.YAMLException)) throw thrown;
+      const error = new YamlError(thrown.mark.line + 1, thrown.mark.column === 0, escapeControls(thrown.reason));
+      if (thrown.reason !== "duplicated mapping key") throw error;
+      // The parser either refuses a repeated key or says nothing of it, so a warning takes a second pass.
+      onRepeatedKey(error);
+      return load(true);
+    }
+  };
+  return load(false);
+}
