@@ -32,12 +32,15 @@ export async function runTestFile(path: string, options: FileOptions): Promise<F
     cwd: ROOT,
     stdio: ["ignore", "pipe", "pipe"],
     env: { ...process.env, TAP_TIMEOUT: String(options.limitSeconds), ...(options.grep && { TAP_GREP: options.grep }) },
-    timeout: (options.limitSeconds + GRACE_SECONDS) * 1000,
+    timeout: (options.limitSeconds + Math.min(GRACE_SECONDS, options.limitSeconds)) * 1000,
     killSignal: "SIGKILL",
   });
 
   const parser = new Parser();
-  parser.on("pass", () => result.passed++);
+  parser.on("pass", (assertion: Result) => {
+    // The line that closes a test with no assertions reads as one that passed.
+    if (!assertion.closingTestPoint) result.passed++;
+  });
   parser.on("skip", () => result.skipped++);
   parser.on("todo", () => result.skipped++);
   parser.on("fail", (assertion: Result) => {
