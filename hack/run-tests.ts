@@ -1,4 +1,8 @@
-/** Runs a suite's compiled test files, each in a process of its own, and sums up their TAP output. */
+/**
+ * Runs a suite's compiled test files, each in a process of its own, and sums up their TAP output.
+ * tap's own command passes a file that asserts nothing, and adds its loader to every Node process that a test starts,
+ * which slows each one. So it runs only for coverage, as .taprc says.
+ */
 import { spawnSync } from "node:child_process";
 import { readdirSync } from "node:fs";
 import { availableParallelism } from "node:os";
@@ -35,7 +39,7 @@ function testSources(): string[] {
 }
 
 /** Minutes each, for what seldom changes. They run with --all, or by name. */
-const ON_REQUEST = ["test/e2e/nft-contract.test.ts", "test/e2e/package.test.ts"];
+const ON_REQUEST = ["test/e2e/qemu-contract.test.ts", "test/e2e/package.test.ts"];
 
 /** These take longest, so they go first, and no core idles at the end. */
 const SLOWEST = ["nft-takeover", "nft", "node-faults", "takeover", "start-up", "strict", "simulation/"];
@@ -76,10 +80,8 @@ async function main(): Promise<number> {
     .sort((a, b) => rank(a) - rank(b));
 
   if (values.coverage) {
-    const tap = [join("node_modules", "tap", "dist", "esm", "run.mjs"), "--allow-incomplete-coverage"];
-    const options = ["--show-full-coverage", `--timeout=${suite.fileLimitSeconds}`];
-    const files = queue.map(compiled);
-    return spawnSync(process.execPath, [...tap, ...options, ...files], { cwd: ROOT, stdio: "inherit" }).status ?? 1;
+    const tap = [join("node_modules", "tap", "dist", "esm", "run.mjs"), ...queue.map(compiled)];
+    return spawnSync(process.execPath, tap, { cwd: ROOT, stdio: "inherit" }).status ?? 1;
   }
 
   const options = { grep: values.grep, verbose: values.verbose ?? false, limitSeconds: suite.fileLimitSeconds };

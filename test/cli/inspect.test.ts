@@ -8,6 +8,7 @@ import type { Finding } from "../../src/cli/doctor/finding.js";
 import type { Explanation } from "../../src/cli/explain/report.js";
 import type { VirtualReport } from "../../src/cli/inspect/servers.js";
 import { FakeApiServer, TOKEN, type ApiObject } from "../support/api-server.js";
+import { extraEntries } from "../support/lists.js";
 
 const MAIN = fileURLToPath(new URL("../../src/cli/main.js", import.meta.url));
 const GOLDEN = fileURLToPath(new URL("../../../test/fixtures/golden", import.meta.url));
@@ -160,7 +161,9 @@ t.test("explain follows a source through the rules", async (t) => {
   const from = async (source: string): Promise<unknown> =>
     (await json<Explanation>(["explain", "198.18.0.82:5432/tcp", "--from", source, ...CAPTURE])).services[0]
       ?.frontEnds[0]?.source;
-  t.has(await from("203.0.113.7"), {
+  const admitted = await from("203.0.113.7");
+  t.equal((admitted as { destinations: unknown[] }).destinations.length, 1);
+  t.has(admitted, {
     admitted: true,
     decidedBy: { set: "KUBE-LOAD-BALANCER-SOURCE-CIDR" },
     destinations: [{ endpoint: "10.244.2.32:5432", masqueradedBy: { set: "KUBE-LOAD-BALANCER" } }],
@@ -254,5 +257,8 @@ t.test("what was stored with version 1 of each format still means the same", asy
   const replay = ["--state", state, "-f", join(state, "cluster.yaml"), "--config", join(state, "config.conf")];
   t.has(await cli(["diff", ...replay, "--semantics", "strict"]), { status: 0, stdout: "No changes.\n" });
   t.match((await cli(["status", ...replay])).stdout, /10\.244\.1\.5:8080\s.*\s3\s+2\b/);
-  t.has(await json(["diff", ...replay]), JSON.parse(readFileSync(join(released, "plan.json"), "utf8")));
+  const plan: unknown = await json(["diff", ...replay]);
+  const releasedPlan: unknown = JSON.parse(readFileSync(join(released, "plan.json"), "utf8"));
+  t.has(plan, releasedPlan, "later releases may add fields");
+  t.strictSame(extraEntries(plan, releasedPlan), [], "but no changes");
 });

@@ -105,7 +105,7 @@ t.test("the actions that exit", async (t) => {
   for (const { name, example } of COMMANDS) t.match(help?.stdout, `ipvs-proxy ${name} ${example}`.trim());
   t.match(version, { code: 0, stdout: /^ipvs-proxy \d+\.\d+\.\d+\n$/ });
   t.match(init, { code: 0, stderr: /net.ipv4.vs.conntrack[^]*prepared/ });
-  t.match(cleanup, { code: 0, stdout: "No changes." });
+  t.has(cleanup, { code: 0, stdout: "No changes.\nNothing of ours is left on this node.\n" });
   t.strictSame(await configOf("--config", file), { ...(await configOf(...settings)), configFile: file });
 });
 

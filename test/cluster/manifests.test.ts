@@ -11,6 +11,7 @@ import { formatManifests } from "../../src/cluster/manifests/write.js";
 import { ClusterStore } from "../../src/cluster/store.js";
 import { MAX_FILE_BYTES } from "../../src/support/files.js";
 import { rawNode, rawService, rawSlice } from "../support/api-server-objects.js";
+import { matchWholeLists } from "../support/lists.js";
 import { addresses, keys, recorders, until } from "./support.js";
 
 const GOLDEN = fileURLToPath(new URL("../../../test/fixtures/golden/cluster.yaml", import.meta.url));
@@ -80,7 +81,7 @@ t.test("directories, and notes on what was assumed", async (t) => {
   const { notes } = await readManifests({ paths: [dir], store });
   t.strictSame(keys(store), ["default/shop", "default/web"]);
   t.strictSame(store.service("default/web")?.clusterIps, [], "a Service with no cluster IP yet is kept");
-  t.match(notes, [
+  t.matchOnly(notes, [
     /nested is a subdirectory/,
     /no kubernetes.io\/service-name label/,
     /b.json: Service default\/web replaces an earlier/,
@@ -93,7 +94,7 @@ t.test("v1 Endpoints count only for a Service with no slices", async (t) => {
   const endpoints = (name: string) => ({ kind: "Endpoints", metadata: { name }, subsets });
   const { store } = await read(json(endpoints("web"), endpoints("shop"), rawSlice("web", ["10.0.0.9"])));
   t.strictSame(addresses(store, "default/web"), ["10.0.0.9"]);
-  t.match(store.slices("default/shop"), [
+  matchWholeLists(t, store.slices("default/shop"), [
     { family: "IPv4", endpoints: [{ ready: true }, { address: "10.0.0.2", ready: false, serving: false }] },
     { family: "IPv6", endpoints: [{ address: "fd00::1" }] },
   ]);
@@ -171,8 +172,8 @@ t.test("a slip that would go unseen gets a note", async (t) => {
   ]);
   const handWritten = readFileSync(GOLDEN, "utf8").replace(/^ +uid: .*\n/gm, "");
   t.strictSame((await read(handWritten)).notes, [], "no real field is taken for a slip");
-  t.match(await notesOn(rawService("web", { type: "NodePort" })), [/no node port yet for default\/web/]);
-  t.match(await notesOn(rawService("web"), rawSlice("wbe", [])), [/endpoints, but no Service, for default\/wbe/]);
+  t.matchOnly(await notesOn(rawService("web", { type: "NodePort" })), [/no node port yet for default\/web/]);
+  t.matchOnly(await notesOn(rawService("web"), rawSlice("wbe", [])), [/endpoints, but no Service, for default\/wbe/]);
 });
 
 t.test("yes and no are booleans, as for kubectl", async (t) => {
@@ -209,7 +210,7 @@ t.test("an overlay inherits what the control plane allocated", async (t) => {
   );
   const { after } = await apply({});
   t.strictSame([after?.clusterIps.length, after?.ingress, after?.ports[0]?.nodePort], [2, [], 0], "as a ClusterIP");
-  t.match((await apply({ clusterIP: "10.96.0.99" })).notes, [/changes its cluster IP/]);
+  t.matchOnly((await apply({ clusterIP: "10.96.0.99" })).notes, [/changes its cluster IP/]);
   t.strictSame((await apply({ ipFamilyPolicy: "SingleStack" })).after?.clusterIps, ["10.96.0.20"]);
 });
 
@@ -220,13 +221,18 @@ t.test("an overlay says what it cannot foresee of the control plane", async (t) 
   };
   const ports = [{ name: "http", port: 80 }];
   const selected = await apply(rawService("web", { selector: { app: "web" }, ports }));
-  t.match(selected.store.slices("default/web")[0]?.ports, [{ name: "http", port: 8080 }], "slices follow a rename");
-  t.match(selected.notes, [/endpoints of default\/web stay as they are/]);
+  matchWholeLists(
+    t,
+    selected.store.slices("default/web")[0]?.ports,
+    [{ name: "http", port: 8080 }],
+    "slices follow a rename",
+  );
+  t.matchOnly(selected.notes, [/endpoints of default\/web stay as they are/]);
 
   const manual = await apply(rawService("web", { ports }));
   t.strictSame([manual.store.slices("default/web")[0]?.ports[0]?.name, manual.notes], ["", []], "but not unselected");
-  t.match((await apply(rawSlice("wbe", []))).notes, [/endpoints, but no Service, for default\/wbe/]);
-  t.match((await apply(rawService("web", { ipFamilyPolicy: "RequireDualStack" }))).notes, [/no second cluster IP/]);
+  t.matchOnly((await apply(rawSlice("wbe", []))).notes, [/endpoints, but no Service, for default\/wbe/]);
+  t.matchOnly((await apply(rawService("web", { ipFamilyPolicy: "RequireDualStack" }))).notes, [/no second cluster IP/]);
 });
 
 t.test("a snapshot reads back equal, and holds nothing foreign", async (t) => {
@@ -293,7 +299,11 @@ t.test("an invalid, empty or half-written file keeps its last good state", async
     await polls(10);
   }
   t.strictSame(changes, []);
-  t.match(errors(), [{ error: /a.yaml: the file is empty/ }, { error: /is empty/ }, { error: /a.yaml: line \d+/ }]);
+  matchWholeLists(t, errors(), [
+    { error: /a.yaml: the file is empty/ },
+    { error: /is empty/ },
+    { error: /a.yaml: line \d+/ },
+  ]);
   t.ok(Number(source.ages().files) >= 5000);
 
   writeFileSync(join(dir, "b.yaml"), yaml("other"));
@@ -317,7 +327,7 @@ t.test("a malformed object is reported once, keeps its last good version, and st
   t.strictSame([keys(store), addresses(store, "default/web")], [["default/web"], ["10.0.0.2"]]);
   t.equal(store.service("default/web"), web);
   const skipped = problems().filter(({ message }) => message.startsWith("Skipping"));
-  t.match(skipped, [
+  matchWholeLists(t, skipped, [
     { service: "default/odd", error: /a.json: Service default\/odd: spec.type/ },
     { service: "default/web", error: /spec.clusterIP/ },
   ]);
@@ -330,7 +340,7 @@ t.test("a Node that leaves the manifests is said to be kept", async (t) => {
   rmSync(join(dir, "node.json"));
   await polls(6);
   t.has(store.node, { zone: "zone-a", leaving: true });
-  t.match(problems(), [{ note: /node-a has gone.*keeping its addresses/ }]);
+  matchWholeLists(t, problems(), [{ note: /node-a has gone.*keeping its addresses/ }]);
   t.equal(problems().length, 1);
 });
 

@@ -8,6 +8,7 @@ import { watchApi } from "../../src/cluster/api/watch.js";
 import { rawNode, rawService, rawSlice } from "../support/api-server-objects.js";
 import type { ApiObject, SeenRequest } from "../support/api-server.js";
 import { FakeApiServer, refuse } from "../support/api-server.js";
+import { matchWholeLists } from "../support/lists.js";
 import { addresses, keys, recorders, until } from "./support.js";
 
 const RESOURCES = ["services", "endpointslices", "nodes"];
@@ -82,7 +83,7 @@ t.test("lists from the cache with kube-proxy's selectors, then follows changes",
   api.delete(rawNode());
   await until(() => keys(store).length === 1 && addresses(store, "default/web")[0] === "10.244.1.6");
   await until(() => store.node?.leaving);
-  t.match(store.node, { zone: "zone-a", addresses: ["192.0.2.11"] }, "a deleted Node keeps its facts");
+  matchWholeLists(t, store.node, { zone: "zone-a", addresses: ["192.0.2.11"] }, "a deleted Node keeps its facts");
 
   api.put(rawSlice("web", ["10.244.1.6"], { metadata: { name: "web-1" } }));
   await until(() => store.slices("default/web").length === 0);
@@ -113,7 +114,7 @@ t.test("is not synced until the slices have been listed whole", async (t) => {
 
 t.test("a missing Node is named, and does not hold up the Services", async (t) => {
   const { api, store, problems } = await watching(t, [rawService("web")]);
-  t.match(problems(), [{ level: "error", node: "node-a", advice: /--hostname-override/ }]);
+  matchWholeLists(t, problems(), [{ level: "error", node: "node-a", advice: /--hostname-override/ }]);
   api.put(rawNode());
   await until(() => store.node);
 });
@@ -252,7 +253,8 @@ t.test("a malformed object is reported once, keeps its last good version and sto
   t.equal(api.seen("list", "services").length, 2, "a broken stream is mended by a list");
   t.strictSame(keys(store), ["default/next", "default/shop", "default/web"]);
   t.equal(store.service("default/web")?.ports[0]?.port, 80);
-  t.match(
+  matchWholeLists(
+    t,
     problems().filter(({ service }) => service),
     [{ service: "default/odd" }, { error: /^Service default\/web: spec.ports\[0\].port: expected/ }],
   );
@@ -275,7 +277,7 @@ t.test("one-shot questions", async (t) => {
   const hidden = rawService("db", { clusterIP: "None" });
   const { api, client, store } = await setUp(t, [rawService("web"), rawService("odd", { clusterIP: "x" }), hidden]);
   const { notes } = await listApi({ client, store });
-  t.match(notes, [/^skipped Service default\/odd: spec.clusterIP/, /no Node named node-a/]);
+  t.matchOnly(notes, [/^skipped Service default\/odd: spec.clusterIP/, /no Node named node-a/]);
   t.strictSame(keys(store), ["default/web"]);
   t.match(await fetchService({ client, store }, "default/db"), { headless: true });
   t.equal(await fetchService({ client, store }, "other/db"), undefined);

@@ -146,13 +146,13 @@ t.test("an unknown field warns, and a bad value names its field", async (t) => {
     `${HEADER}ipvs: {strictArp: true}\nfeatureGates: {New: true}\nmode: x\nmode: ipvs`,
   );
   t.equal(config.strictArp, false);
-  t.match(warnings, [
+  t.matchOnly(warnings, [
     /:6: duplicated mapping key/,
     /unknown field ipvs.strictArp is ignored; did you mean ipvs.strictARP/,
   ]);
   const dotted = await load(`${HEADER}ipvs.strictARP: true`);
   t.equal(dotted.config.strictArp, false, "kube-proxy has been ignoring it, so a takeover must too");
-  t.match(dotted.warnings, [/unknown field ipvs.strictARP is ignored; .*nested/]);
+  t.matchOnly(dotted.warnings, [/unknown field ipvs.strictARP is ignored; .*nested/]);
   t.equal((await load(`${HEADER}hostnameOverride: 2024-01-01`)).config.proxy.nodeName, "2024-01-01");
   const cases: Record<string, RegExp> = {
     "ipvs: {syncPeriod: 30}": /config.conf: ipvs.syncPeriod: expected a duration.*got 30/,

@@ -4,10 +4,10 @@ import t from "tap";
 import type { Kernel } from "../../src/kernel/kernel.js";
 import { openKernel } from "../../src/kernel/open.js";
 import { CAPTURE_TABLE as table, SERVICE_DEVICE } from "../../src/model/network.js";
-import { given, type AddFlows } from "./case.js";
+import { given, type AddFlows, type Cases } from "./case.js";
 import { faultCases } from "./real-faults.js";
 import { run, toolCases } from "./real-tools.js";
-import { contractSuite } from "./suite.js";
+import { CONTRACT, contractSuite } from "./suite.js";
 
 if (readlinkSync("/proc/self/ns/net") === readlinkSync(`/proc/${process.ppid}/ns/net`)) {
   throw new Error("this would empty the host's tables: run real.js instead");
@@ -60,5 +60,7 @@ const addFlows: AddFlows = (_, flows) => {
 run("ip link set lo up");
 // Whoever starts this sets the time limit: an emulated kernel needs minutes.
 t.setTimeout(0);
-contractSuite(t, openEmpty, addFlows);
-contractSuite(t, openEmpty, addFlows, { "standard tools": toolCases, faults: faultCases });
+const groups: Record<string, Cases> = { ...CONTRACT, "standard tools": toolCases, faults: faultCases };
+const chosen = Object.entries(groups).filter(([name]) => name === (process.argv[2] ?? name));
+if (chosen.length === 0) throw new Error(`expected one of ${Object.keys(groups).join(", ")}`);
+contractSuite(t, openEmpty, addFlows, Object.fromEntries(chosen));

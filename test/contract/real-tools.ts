@@ -3,6 +3,7 @@ import { execSync } from "node:child_process";
 import { createSocket } from "node:dgram";
 import { VirtualFlag } from "../../src/model/ipvs.js";
 import { CAPTURE_TABLE as table, SERVICE_DEVICE as device } from "../../src/model/network.js";
+import { matchWholeLists } from "../support/lists.js";
 import { given, sameItems, virtual, type Cases } from "./case.js";
 import { add, create, EVERY_KIND_OF_SET, FILL_EVERY_KIND } from "./ipset.js";
 import { listFlows } from "./network.js";
@@ -79,7 +80,7 @@ export const toolCases: Cases = {
       { kind: "add-real", virtual: dns, real: { address: "10.244.1.5", port: 53, weight: 1 } },
     ]);
     await sendTo([dns]);
-    t.match(await ipvs.listReals([dns]), [[{ activeConnections: 0, inactiveConnections: 1 }]]);
+    matchWholeLists(t, await ipvs.listReals([dns]), [[{ activeConnections: 0, inactiveConnections: 1 }]]);
   },
 
   async "ipset sees what we wrote, at revisions that its old versions know"(t, { ipset }) {

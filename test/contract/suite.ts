@@ -7,7 +7,7 @@ import { iptablesCases } from "./iptables.js";
 import { ipvsCases } from "./ipvs.js";
 import { conntrackCases, linkCases, routingCases, sysctlCases } from "./network.js";
 
-const CONTRACT: Record<string, Cases> = {
+export const CONTRACT: Record<string, Cases> = {
   IPVS: ipvsCases,
   ipset: ipsetCases,
   links: linkCases,

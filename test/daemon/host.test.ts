@@ -118,7 +118,9 @@ t.test("the nftables mode's tables are found, with the command that removes them
       }),
     );
   const found = await answering(Errno.ENOENT, 0);
-  t.has(describeLeftovers([], found), [{ mode: "nftables", fix: "run 'nft delete table ip6 kube-proxy'" }]);
+  t.strictSame(describeLeftovers([], found), [
+    { mode: "nftables", found: "table ip6 kube-proxy", fix: "run 'nft delete table ip6 kube-proxy'" },
+  ]);
   t.same(await answering(Errno.EINVAL, Errno.EINVAL), [], "a kernel without nftables has none");
   await t.rejects(answering(Errno.EPERM, Errno.EPERM), /not permitted/);
 });

@@ -81,7 +81,7 @@ t.test("of copies that start together, one goes ahead and the rest wait for it",
     () => alone,
     () => clock.advance(250),
   );
-  t.match(lines, [/Another proxy is running.*proxy=ipvs-proxy/, /has stopped/]);
+  t.matchOnly(lines, [/Another proxy is running.*proxy=ipvs-proxy/, /has stopped/]);
 });
 
 t.test("an ordinary user who holds the lock's port cannot keep the proxy down", async (t) => {

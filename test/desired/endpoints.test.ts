@@ -4,6 +4,7 @@ import { judge } from "../../src/desired/endpoints.js";
 import { desiredState } from "../../src/desired/state.js";
 import { FAMILIES } from "../../src/model/address.js";
 import type { Endpoint, EndpointSlice } from "../../src/model/objects.js";
+import { matchWholeLists } from "../support/lists.js";
 import * as o from "../support/objects.js";
 import { endpoint, LOCAL_1, LOCAL_2, REMOTE_1, REMOTE_2, slice, terminating, unready } from "../support/objects.js";
 
@@ -93,7 +94,7 @@ await t.test("a reused pod address counts as the new pod, whichever slice comes 
       slice("web", [terminating(REMOTE_1)], { name: old }),
       slice("web", [REMOTE_1], { name: fresh }),
     ]);
-    t.match(candidates, [{ endpoint: { ready: true } }]);
+    matchWholeLists(t, candidates, [{ endpoint: { ready: true } }]);
     t.equal(candidates.length, 1);
   }
 });
@@ -102,7 +103,7 @@ await t.test("ports join by name and protocol, and take the slice's number", asy
   const ports = ["a", "b", "c"].map((name, at) => ({ name, protocol: "TCP" as const, port: 5672 + at }));
   const named = (name: string) => ({ ports: [{ name, protocol: "TCP" as const, port: 80, nodePort: 0 }] });
   t.strictSame(frontEnd([slice("web", [REMOTE_1], { ports })]).reals, []);
-  t.match(frontEnd([slice("web", [REMOTE_1], { ports })], named("b")).reals, [{ key: `${REMOTE_1}:5673` }]);
+  matchWholeLists(t, frontEnd([slice("web", [REMOTE_1], { ports })], named("b")).reals, [{ key: `${REMOTE_1}:5673` }]);
   t.strictSame(frontEnd([slice("web", [REMOTE_1], { protocol: "UDP" })]).reals, []);
   t.strictSame(frontEnd([slice("web", ["fd00:244:2::5"])]).reals, []);
 });

@@ -4,4 +4,7 @@ import { keepsTheContract } from "./support/contract.js";
 
 const lab = await enterLab({ kernel: "qemu", controlPlane: false });
 
-t.test("the real back ends, with nft, behave as the fakes do", (t) => keepsTheContract(t, lab));
+t.test("iptables on the nft back end behaves as the fake does", async (t) => {
+  t.match(await lab.node.sh("iptables --version"), "nf_tables");
+  await keepsTheContract(t, lab, "iptables");
+});

@@ -3,6 +3,7 @@ import t from "tap";
 import { FakeKernel } from "../../src/kernel/fake.js";
 import { FakeIPVS } from "../../src/kernel/ipvs/fake.js";
 import type { IpvsWrite, RuleWrite } from "../../src/model/writes.js";
+import { matchWholeLists } from "../support/lists.js";
 
 const add = (port: number): IpvsWrite => ({
   kind: "add-virtual",
@@ -18,7 +19,7 @@ t.test("a fault fails one write of a batch, which may land all the same", async 
   ipvs.requests.fault = () => answers[next++];
   ipvs.requests.afterWrite = () => seen.push(ports(ipvs));
   const failures = await ipvs.apply([add(1), add(2), add(3)]);
-  t.match(failures, [
+  matchWholeLists(t, failures, [
     { error: { code: "busy", operation: "add-virtual TCP 10.96.0.1:1" } },
     { error: { code: "timeout" } },
   ]);

@@ -12,6 +12,7 @@ import type { IpvsWrite } from "../../src/model/writes.js";
 import { Errno } from "../../src/netlink/errors.js";
 import { virtual } from "../contract/case.js";
 import { acknowledge, done, isDump, reply, ScriptedKernel, type Script } from "../netlink/scripted.js";
+import { matchWholeLists } from "../support/lists.js";
 import { VirtualClock } from "../support/virtual-clock.js";
 import { dns, flow, pod, putFlow } from "./netlink-flow.js";
 
@@ -70,7 +71,7 @@ void t.test("a scheduler is used in the background until it has worked once", as
   const client = await openIpvs(kernel);
   const add: IpvsWrite = { kind: "add-virtual", virtual: virtual("10.96.0.1", { scheduler: "mh" }) };
   kernel.sends.length = 0;
-  t.match(await client.apply([add]), [{ error: { code: "unknown-scheduler", message: /"mh"/ } }]);
+  matchWholeLists(t, await client.apply([add]), [{ error: { code: "unknown-scheduler", message: /"mh"/ } }]);
   kernel.script = ipvsKernel();
   await client.apply([add]);
   await client.apply([add]);
@@ -81,7 +82,7 @@ void t.test("a lookup that fails, or is never answered, is not taken for absence
   t.equal(await new NetlinkLinks(refusing(Errno.ENODEV)).getLink("d"), undefined);
   await t.rejects(new NetlinkLinks(refusing(0)).getLink("d"), { code: "failed" });
   const unbind = { kind: "unbind-address", device: "d", address: "10.96.0.1", prefixLength: 32 } as const;
-  t.match(await new NetlinkLinks(refusing(Errno.ENOMEM)).apply([unbind]), [
+  matchWholeLists(t, await new NetlinkLinks(refusing(Errno.ENOMEM)).apply([unbind]), [
     { write: unbind, error: { code: "failed" } },
   ]);
 });
@@ -107,7 +108,7 @@ void t.test("without policy routing a table is empty, and no route strays into t
   const route = { table: 5, address: "203.0.113.10" };
   t.strictSame(await client.readTable(5), { rules: [], localAddresses: [] });
   t.strictSame(await client.apply([{ kind: "delete-local-route", ...route }]), []);
-  t.match(await client.apply([{ kind: "add-local-route", ...route }]), [{ error: { code: "unsupported" } }]);
+  matchWholeLists(t, await client.apply([{ kind: "add-local-route", ...route }]), [{ error: { code: "unsupported" } }]);
 });
 
 void t.test("flows are filtered even if the kernel ignores the filter", async (t) => {
