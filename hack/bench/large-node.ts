@@ -20,7 +20,7 @@ const { node } = lab;
 const cluster = new SyntheticCluster({ services, endpoints: 5 });
 const flags = [`--master=${await cluster.listen(API_SERVER)}`, "--conntrack-max-per-core=0", ...NODE_FLAGS];
 
-/** User-Mode Linux books its own work to the programs it runs. But it is a process here, apart from theirs. */
+/** The guest charges kernel work to its programs. The host's linux.uml process shows that work alone. */
 function kernelCpuSeconds(): number {
   const pid = execFileSync("pgrep", ["--parent", String(process.pid), "linux.uml"], { encoding: "utf8" }).trim();
   return cpuSecondsIn(readFileSync(`/proc/${pid}/stat`, "utf8"));

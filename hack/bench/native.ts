@@ -133,7 +133,7 @@ const PARTS = {
         return `-I -p udp -t 600 -s ${client(index)} -d ${clusterIp(0)} --sport ${port} --dport 80 ${reply}\n`;
       });
       withFile(flows.join(""), (file) => execFileSync(tool("conntrack"), ["--load-file", file], { stdio: "pipe" }));
-      // The first change takes away the pod that they all go to.
+      // The first change removes the pod that all these flows go to.
       const deleted = (): Promise<number> => subject.metric("kubeproxy_conntrack_reconciler_deleted_entries_total");
       const cleaning = timed(() => until("the flows are gone", async () => (await deleted()) === FLOWS));
       return { ...(await delaysUntil(subject, cleaning)), cleanUpMs: await cleaning };

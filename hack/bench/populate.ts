@@ -7,7 +7,7 @@ import { podIp } from "./synthetic-cluster.js";
 export const SAMPLES = 20;
 const WRITERS = 8;
 
-/** Fills the lab's API server. Endpoints are made up, but for a spread of samples that have a real one: the result. */
+/** Fills the lab's API server. Returns a sample of Services that have a real endpoint; the rest are made up. */
 export async function populate(lab: Lab, services: number, endpoints: number): Promise<Service[]> {
   const samples: Service[] = [];
   const todo = range(services).values();

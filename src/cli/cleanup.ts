@@ -8,7 +8,7 @@ export const command: Command = {
     "Removes our virtual servers, addresses, sets, rules and routes in both families, which stops Service traffic.\n" +
     "Whatever else is on the node stays, and so do the sysctls. It refuses while a proxy is running.",
   async run(invocation) {
-    // What another program's rules still refer to is no longer only ours, and running again would not remove it.
+    // A set or chain that another program's rules refer to is kept. That is no failure: a rerun would keep it too.
     const kept = await runTeardown(invocation, cleanup);
     for (const reason of kept) note(`warning: ${reason}`);
     if (kept.length === 0) print("Nothing of ours is left on this node.");

@@ -1,4 +1,4 @@
-// What the frame in main.ts and a command promise each other.
+// The interface between main.ts and each command.
 import type { Config } from "../config/config.js";
 import type { Flags, FlagSpec } from "../config/flags.js";
 import { readFlagValue } from "../config/load.js";

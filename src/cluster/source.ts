@@ -1,7 +1,7 @@
 /** Keeps a ClusterStore current, from the API server or from files. */
 export interface ClusterSource {
   start(): void;
-  /** Resolves once the store holds every Service and slice. It rejects only for what waiting cannot mend. */
+  /** Resolves once the store holds every Service and slice. It rejects only if a retry cannot help. */
   readonly synced: Promise<void>;
   stop(): void;
   /** For each resource, the milliseconds since it was last known to be current. */

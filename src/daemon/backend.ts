@@ -10,7 +10,7 @@ const FAKE_DEVICE = "eth0";
 export async function openBackend(config: Config, log: Log, store?: ClusterStore): Promise<Kernel> {
   if (config.backend === "kernel") {
     const { openKernel } = await import("../kernel/open.js");
-    // A host that will not do gets one line, so what was learnt on the way is told only on success.
+    // Info lines are held back until the kernel has opened, so that a host without IPVS gets one line: the error.
     const held: [LogFields, string][] = [];
     const holding: Log = { ...log, info: (...entry) => void held.push(entry) };
     const kernel = await openKernel({ iptablesBackend: config.iptablesBackend, log: holding });

@@ -20,7 +20,7 @@ export interface EventOptions {
   readonly signal: AbortSignal;
 }
 
-// Every node sees the same bad Service at the same moment, so each must say little.
+// Every node reports the same bad Service at once, so events are rate-limited to spare the API server.
 export const BURST = 10;
 export const REFILL_MS = 10_000;
 export const REPEAT_MS = 30 * 60_000;
@@ -32,7 +32,7 @@ export class Events {
   private readonly queue: Occurrence[] = [];
   /** Oldest first. */
   private readonly raisedAt = new Map<string, number>();
-  /** When the allowance will be whole again. */
+  /** When a full `BURST` of events may be sent again. */
   private refilledAt = 0;
   private sending = false;
   private failing = false;

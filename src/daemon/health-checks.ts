@@ -80,7 +80,7 @@ export class HealthCheckPorts {
     if (claim === undefined) return plainText(503, "no Service has this port\n");
     const [key, { localEndpoints: counts }] = claim;
     const [namespace, name] = key.split("/");
-    // A balancer asks about the family that it calls in. If the Service has only one, it means that one.
+    // Counts the endpoints of the family that the request came in on, or else of the Service's only family.
     const family = familyOf(parseAddress(request.socket.localAddress ?? "") ?? "::");
     const localEndpoints = counts[family] ?? counts.IPv4 ?? counts.IPv6 ?? 0;
     const serviceProxyHealthy = this.options.isHealthy();

@@ -30,7 +30,7 @@ export function createLogger({ format, verbosity, write }: LoggerOptions): Log {
 
 function jsonLine(level: Level, fields: LogFields, msg: string): string {
   const head = { ts: Date.now(), level, msg };
-  // The head comes first in the line, and no field may replace it.
+  // `head` is spread twice: ts, level and msg come first in the line, and no field may overwrite them.
   return JSON.stringify({ ...head, ...fields, ...head }, (_key, value) => plain(value));
 }
 

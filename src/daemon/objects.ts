@@ -31,7 +31,7 @@ export async function followObjects(store: ClusterStore, context: RunContext): P
   const { config, clock, log, signal } = context;
   let client: ApiClient | undefined;
   let source: ClusterSource;
-  // Each way needs modules that the other does not.
+  // Only the chosen source's modules are loaded.
   if (config.files.length > 0) {
     const { watchFiles } = await import("../cluster/manifests/watch.js");
     source = watchFiles({ paths: config.files, store, clock, log });
@@ -49,12 +49,12 @@ export async function followObjects(store: ClusterStore, context: RunContext): P
     client?.close();
   });
   const complete = source.synced.then(() => podCidrsKnown(store, context));
-  // Whoever awaits it hears of a failure, but may be busy until later.
+  // The caller awaits it later. Until then, a failure must not count as an unhandled rejection.
   complete.catch(() => undefined);
   return { source, client, settings: withApiServer(client, context), complete };
 }
 
-/** Not knowing the addresses is not the same as there being none: binding one would cut this node off. */
+/** Retries until the API server's name resolves: binding its address as a Service's would cut this node off. */
 async function withApiServer(
   client: ApiClient | undefined,
   { config, clock, log, signal }: RunContext,

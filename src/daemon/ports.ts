@@ -63,7 +63,7 @@ export class Ports {
     this.metrics?.open();
   }
 
-  /** Leaves kube-proxy its usual ports, and goes on answering on any others. */
+  /** Closes the listeners on kube-proxy's default ports, and goes on answering on any others. */
   releaseUsualPorts(): void {
     const { healthzListen, metricsListen } = this.options.config;
     for (const [listener, at] of [

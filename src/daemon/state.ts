@@ -12,10 +12,10 @@ export interface SyncView {
 
 const WALL_TOLERANCE_MS = 50;
 
-/** The parts that health and metrics report on. The ports answer before any of them exists. */
+/** What the health and metrics ports report on. They open before the syncer and the cluster source exist. */
 export class DaemonState {
   kernel: KernelReader | undefined;
-  /** Absent too while another proxy has the node. */
+  /** Also absent while another proxy is running. */
   syncer: SyncView | undefined;
   source: { ages(): Record<string, number> } | undefined;
   waitingForOtherProxy = false;
@@ -37,10 +37,10 @@ export class DaemonState {
     return waitingSince === undefined || this.clock.now() - waitingSince < 2 * this.syncPeriodMs;
   }
 
-  /** The clock never steps, so over months it parts from the calendar that others compare our times with. */
+  /** Converts from our monotonic clock, which drifts from the wall time that Prometheus compares timestamps with. */
   wallTime(clockTime: number): number {
     const offset = Date.now() - this.clock.now();
-    // Following every wobble would make one moment read differently at each scrape.
+    // Small differences are ignored, or an unchanged timestamp metric would differ at each scrape.
     if (Math.abs(offset - this.wallOffsetMs) > WALL_TOLERANCE_MS) this.wallOffsetMs = offset;
     return clockTime + this.wallOffsetMs;
   }

@@ -1,4 +1,4 @@
-// Where netlink's outcomes become the errors that every facility and the fakes share.
+// Turns netlink's errnos into the `KernelError`s that every facility and the fakes share.
 import type { Write } from "../model/writes.js";
 import type { Requests } from "../netlink/batch.js";
 import { NetlinkClient } from "../netlink/client.js";
@@ -23,7 +23,7 @@ export type Meaning = readonly [code: KernelErrorCode, detail: string];
 /** What an errno means in one facility, where that is not what it means everywhere. */
 export type Interpret<W> = (errno: number, write: W | undefined) => Meaning | undefined;
 
-/** An error is dear to make, and a whole table of writes can be refused at once. */
+/** Errors are slow to create and a whole batch can be refused, so the event loop gets a turn after this many. */
 const ERRORS_PER_SLICE = 256;
 const NO_PRIVILEGE = "not permitted: run as root, or grant the NET_ADMIN capability";
 const COMMON_MEANINGS: Readonly<Record<number, Meaning>> = {
@@ -55,7 +55,7 @@ export interface Lookup<Query, Answer> {
   readonly isSlow?: () => boolean;
 }
 
-/** One facility's line to the kernel. `operation` says, for an error message, what was being asked. */
+/** One facility's netlink client. `operation` names the request in error messages. */
 export class Channel<W extends Write = never> {
   private readonly client: NetlinkClient;
   private readonly clock: Clock;

@@ -19,7 +19,7 @@ export interface KernelOptions {
   readonly log?: Log | undefined;
 }
 
-/** Opens this host's kernel. If it will not do, throws `unsupported` or `permission` with one line of advice. */
+/** Opens this host's kernel. If it cannot be used, throws `unsupported` or `permission` with one line of advice. */
 export async function openKernel({ iptablesBackend, log }: KernelOptions = {}): Promise<Kernel> {
   requireLinux();
   const opening = [openIpvs(), openIpset(), openIptables({ backend: iptablesBackend, log })] as const;

@@ -19,13 +19,13 @@ export type Outcomes = Map<number, NetlinkError>;
 // A default receive buffer holds about 250 errors, or 48 replies of a page each.
 const MOST_WRITES = 192;
 const MOST_READS = 32;
-/** A thread costs more than this many writes do. More of them could hold up the event loop. */
+/** Up to this many writes are quicker than a hand-over to a thread. More could hold up the event loop. */
 const MOST_WRITES_IN_FOREGROUND = 24;
 
 /** As many requests as one datagram should carry. Errors always come back, so only the last asks to be acknowledged. */
 export class Batch<T> {
   readonly end: number;
-  /** The index of the item with sequence number 0, were there one. */
+  /** Added to a reply's sequence number, gives the index of its item. */
   private readonly base: number;
   private readonly background: boolean;
   private last: number | undefined;

@@ -11,7 +11,7 @@ const DUMP_RETRY_STEP_MS = 10;
 
 /**
  * Talks to one netlink bus. Each call has its sockets to itself, so none waits for another, and calls that overlap have
- * no order. A socket on which anything went astray is thrown away, with whatever may yet arrive on it.
+ * no order. A socket whose exchange failed is closed, so that its late replies cannot reach the next call.
  */
 export class NetlinkClient {
   private readonly idle: Connection[] = [];

@@ -10,8 +10,8 @@ const LONGEST_PAUSE_MS = 250;
 /** Twice the largest datagram of a dump. */
 const RECEIVE_SIZE = 64 * 1024;
 const SLICE_MS = 10;
-/** Reading the clock can be a system call, so it waits for this many bytes, counting each datagram as some. */
-const BYTES_PER_GLANCE = 24 * 1024;
+/** Reading the clock can be a system call, so it is read once in this many bytes. Each datagram adds a fixed cost. */
+const BYTES_PER_CLOCK_READ = 24 * 1024;
 const BYTES_PER_DATAGRAM = 1024;
 const LAST_SEQUENCE = 2 ** 30;
 
@@ -58,7 +58,7 @@ export class Connection {
     return this.deliver(await this.withDeadline(this.open().receiveInBackground(this.buffer.bytes)), visit);
   }
 
-  /** Puts off the deadline. Replies to other requests must not. */
+  /** Restarts the timeout. Do not call it for a stray reply to another request. */
   noteProgress(): void {
     this.silentSince = undefined;
   }
@@ -73,7 +73,7 @@ export class Connection {
 
   /** Whether it is time to `yieldToEventLoop`. */
   get winded(): boolean {
-    if (this.bytesSinceGlance < BYTES_PER_GLANCE) return false;
+    if (this.bytesSinceGlance < BYTES_PER_CLOCK_READ) return false;
     this.bytesSinceGlance = 0;
     const now = this.clock.now();
     return now - (this.sliceStart ??= now) >= SLICE_MS;

@@ -10,7 +10,7 @@ export interface Listing<Query, Entry> {
   readonly decode: (message: Message, entries: Entry[], query: Query) => void;
 }
 
-/** The progress of one dump. Making it leaves the request in the connection's writer. */
+/** The progress of one dump. The constructor encodes the request, and the caller sends it. */
 export class Dump<Query, Entry> {
   readonly entries: Entry[] = [];
   done = false;

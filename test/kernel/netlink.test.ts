@@ -47,7 +47,7 @@ void t.test("IPVS that is built in needs no modprobe, and one that is a module i
   t.equal(loads, 1);
 });
 
-void t.test("a host that will not do gets one line saying what to do", async (t) => {
+void t.test("an unusable host gets one line saying what to do", async (t) => {
   const bare = refusing(Errno.ENOENT);
   const unsupported = (advice: string) => ({ code: "unsupported", message: new RegExp(`^.*${advice}.*$`) });
   await t.rejects(openIpvs({ ...bare, loadModule: async () => undefined }), unsupported("modprobe ip_vs"));

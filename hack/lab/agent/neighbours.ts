@@ -27,7 +27,7 @@ const NEIGHBOURS: Record<Exclude<Place, "node">, Wiring> = {
       `address add ${net.remote1} dev eth0`,
       `address add ${net.remote2} dev eth0`,
       `route add ${net.everything} via ${net.masqueraded}`,
-      // A real node would not send a reply addressed to a Service back to its neighbour.
+      // Or node-b's default route would send packets for a Service address back to node-a, as no real node does.
       `route add blackhole ${net.serviceRange}`,
       `route add blackhole ${net.externalRange}`,
     ],
@@ -80,6 +80,6 @@ export function buildNetwork(): void {
   for (const [name, wiring] of neighbours) {
     ip(["link set lo up", "link set eth0 up", ...NODE_NETWORKS.flatMap((net) => wiring(net).far)], "-n", name);
   }
-  // Only now, or the neighbours would be routers too.
+  // New namespaces inherit these, so set any sooner they would make the neighbours forward too.
   setSysctls({ "net/ipv4/ip_forward": "1", "net/ipv6/conf/all/forwarding": "1" });
 }

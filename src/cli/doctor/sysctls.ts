@@ -31,7 +31,7 @@ const NEARLY_FULL = 0.8;
 export async function checkSysctls({ sysctl, knows }: Node, config: Config): Promise<Finding[]> {
   if (knows?.sysctls === false) return [skipped("sysctls", "the saved node has none")];
   const wanted = wantedSysctls(config, (await sysctl.read("kernel.osrelease")) ?? "", cpus().length);
-  // The others only tune conntrack, and depend on the CPUs of the host that reads them.
+  // The conntrack limits are not checked: they depend on the node's CPU count, which a saved node does not record.
   const essential = wanted.filter((each) => each.essential);
   const values = await Promise.all(essential.map(({ name }) => sysctl.read(name)));
   const absent = essential.filter((_, index) => values[index] === undefined);

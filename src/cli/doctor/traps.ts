@@ -1,4 +1,4 @@
-// What lets the daemon start, and surprises people later.
+// Checks for settings that the daemon starts with, but that drop or misroute traffic later.
 import type { Config } from "../../config/config.js";
 import { describeLeftovers, nftablesModeFamilies } from "../../daemon/leftovers.js";
 import { podMatch } from "../../desired/node.js";

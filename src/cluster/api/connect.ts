@@ -48,7 +48,7 @@ async function locate(options: ConnectOptions, clock: Clock): Promise<Connection
       credentials: storedCredentials(rotatingFile(join(serviceAccountDirectory, "token"))),
     };
   }
-  // Credentials that nobody named are not sent to a server that they do not name.
+  // With only --master, no credentials are sent: those in $KUBECONFIG or ~/.kube/config are for another server.
   if (master)
     return { ...direct, server: parseServer(master), authority: noText, credentials: storedCredentials(noText) };
 

@@ -45,7 +45,7 @@ export async function readKubeconfig(
       credentials: await credentialsOf(user, cluster, clock),
     };
   } catch (error) {
-    // What stood in a wrong field may be a secret.
+    // The message leaves out the field's value, which may be a token or a key.
     const problem = error instanceof read.FieldError ? `${error.field}: expected ${error.expected}` : messageOf(error);
     throw new InputError(escapeControls(`${paths.join(", ")}: ${problem}`));
   }

@@ -15,7 +15,7 @@ const PUTS_PER_TURN = 1000;
 export interface Listing {
   readonly version: string;
   readonly objects: readonly unknown[];
-  /** Of every object that stays, which includes the malformed ones. */
+  /** The name of every listed object, malformed ones too, so that their last good versions stay in the store. */
   readonly keys: ReadonlySet<string>;
 }
 
@@ -87,7 +87,7 @@ export class Mirror {
     this.resource.remove(id);
   }
 
-  /** The empty key stands for whatever has no name. */
+  /** Objects with no name share the empty key. */
   reportOnce(problem: string, key = ""): void {
     if (this.reported.get(key) === problem) return;
     this.reported.set(key, problem);

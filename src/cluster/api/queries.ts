@@ -48,7 +48,7 @@ export interface Right {
   readonly verb: string;
   readonly group: string;
   readonly resource: string;
-  /** Without the others, traffic still flows. */
+  /** False if traffic still flows without this right. */
   readonly essential: boolean;
 }
 

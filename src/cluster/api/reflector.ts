@@ -14,7 +14,7 @@ import { WatchStream } from "./watch-stream.js";
 const FIRST_BACKOFF_MS = 400;
 const LONGEST_BACKOFF_MS = 15_000;
 const LONGEST_RETRY_AFTER_MS = 300_000;
-/** A watch that ends sooner counts as a failure, however politely it ended. */
+/** A watch that ends sooner counts as a failure even without an error, so that reconnecting backs off. */
 const HEALTHY_WATCH_MS = 5000;
 
 /**
@@ -122,7 +122,7 @@ export class Reflector {
       this.currentAt = clock.now();
       if (events >= EVENTS_OF_A_BUSY_WATCH) this.quiet = false;
     } catch (error) {
-      // On a long watch, silence more likely means that nothing is happening. The next watch will tell.
+      // A silent long watch most likely had no events. The next is short, so silence there means a dead connection.
       if (this.quiet || !(error instanceof ApiError && error.status === "silent")) throw error;
       this.log.debug({ resource: this.resource.name }, "Renewing a silent watch");
       this.quiet = true;

@@ -5,7 +5,7 @@ import type { ReflectorOptions } from "./reflector.js";
 import { Reflector } from "./reflector.js";
 import { ownNode, services, slices } from "./resources.js";
 
-/** Node ports and hints depend on the Node, so it is worth a wait; Services matter more, so not for ever. */
+/** How long the first sync waits for the Node, which node ports and hints need, before it goes on without. */
 const NODE_PATIENCE_MS = 30_000;
 
 export interface WatchApiOptions extends ReflectorOptions {

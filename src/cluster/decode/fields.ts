@@ -120,7 +120,7 @@ export function time(value: unknown): number | undefined {
   return Number.isNaN(ms) ? undefined : ms;
 }
 
-/** Values are judged where they are used, so that a bad one costs a warning and not the Service. */
+/** Annotation values are validated where they are used, so a bad one gives a warning and the Service stays. */
 export function keptAnnotations(annotations: Raw): Annotations {
   if (annotations === NOTHING) return NOTHING;
   let kept: Record<string, string> | undefined;

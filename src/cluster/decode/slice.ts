@@ -98,7 +98,7 @@ function legacyEndpoint(value: unknown, ready: boolean): Endpoint {
   };
 }
 
-/** The API gives later addresses no meaning. */
+/** An endpoint's addresses after the first have no defined meaning in the API, so they are ignored. */
 function firstAddress(addresses: unknown, family: Family): Address | undefined {
   if (read.isAbsent(addresses)) return undefined;
   if (!Array.isArray(addresses)) throw new read.FieldError("addresses", "a list", addresses);

@@ -47,7 +47,7 @@ export async function overlayManifests(options: ManifestOptions): Promise<Manife
   return { notes: [...notes.map(escapeControls), ...objects.notes] };
 }
 
-/** What the control plane allocated stays for as long as the new type has a use for it. */
+/** Keeps the live Service's cluster IPs, node ports and balancer addresses, if its new type still uses them. */
 function applyService(next: Service, live: Service, requests: Requests | undefined): Service {
   const balanced = next.type === "LoadBalancer";
   const keepsAddresses =
@@ -76,7 +76,7 @@ function unforeseenAddresses(applied: Service, live: Service, requests: Requests
 
 const sameNumber = (a: ServicePort, b: ServicePort): boolean => a.port === b.port && a.protocol === b.protocol;
 
-/** The EndpointSlice controller follows a rename, so that is no outage. */
+/** The EndpointSlice controller would rename the slices' ports too, so a renamed port keeps its endpoints. */
 function withPortsRenamed(
   slice: EndpointSlice,
   before: readonly ServicePort[],

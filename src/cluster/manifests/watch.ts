@@ -65,7 +65,7 @@ class FileWatcher implements ClusterSource {
   }
 
   private async loadFirst(): Promise<void> {
-    const { stamps, notes } = await this.survey();
+    const { stamps, notes } = await this.stampFiles();
     for (const path of stamps.keys()) this.adopt(path, await loadManifest(path, this.options.stdin));
     this.loaded = stamps;
     await this.publish(notes);
@@ -81,7 +81,7 @@ class FileWatcher implements ClusterSource {
       await sleep(clock, Math.max(POLL_MS, POLL_MS_PER_FILE * previous.size), signal);
       if (signal.aborted) return;
       try {
-        const { stamps, notes } = await this.survey();
+        const { stamps, notes } = await this.stampFiles();
         const shrank = [...this.loaded].some(([path, { size }]) => (stamps.get(path)?.size ?? -1) < size);
         if (!sameStamps(stamps, previous)) steadySince = clock.now();
         else if (!sameStamps(stamps, this.loaded) && (!shrank || clock.now() - steadySince >= SHRINK_SETTLE_MS)) {
@@ -97,7 +97,7 @@ class FileWatcher implements ClusterSource {
     }
   }
 
-  private async survey(): Promise<{ stamps: Map<string, Stamp>; notes: string[] }> {
+  private async stampFiles(): Promise<{ stamps: Map<string, Stamp>; notes: string[] }> {
     const { files, notes } = await listFiles(this.options.paths);
     const stamps = await Promise.all(files.map(async (path) => [path, await stampOf(path)] as const));
     return { stamps: new Map(stamps), notes };
@@ -117,7 +117,7 @@ class FileWatcher implements ClusterSource {
       }
     }
     // Something was written while we read, so what we read may be a mixture.
-    if (!sameStamps(stamps, (await this.survey()).stamps)) return;
+    if (!sameStamps(stamps, (await this.stampFiles()).stamps)) return;
 
     for (const path of this.loaded.keys()) {
       if (!stamps.has(path)) this.lastGood.delete(path);

@@ -28,7 +28,7 @@ const POLL_WHILE_WRITING_MS = 2000;
 const REMINDER_MS = 60_000;
 
 /**
- * Keeps to one writer in a network namespace.
+ * Finds a kube-proxy or another ipvs-proxy in this network namespace, so that only one of them writes.
  *
  * Copies of ipvs-proxy exclude each other by binding a loopback UDP port. That is atomic, ends with the process, needs
  * no shared file or PID namespace, and unlike an abstract socket has an owner that we can check.

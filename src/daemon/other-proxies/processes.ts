@@ -2,7 +2,7 @@ import { readdirSync } from "node:fs";
 import type { Clock } from "../../support/clock.js";
 import { isTrustedUser, type Proc } from "../proc.js";
 
-/** A process is looked at while it is new, as it may be about to exec, and after that only now and then. */
+/** A new process is checked this often, as it may be about to exec kube-proxy. Later, only full scans check it. */
 const LOOKS_WHILE_NEW = 2;
 const FULL_SCAN_MS = 30_000;
 const PROCESSES_PER_TURN = 100;

@@ -82,7 +82,7 @@ export class NetlinkIpset implements Ipset {
       const revision = type === undefined ? 0 : await this.revisionOf(type);
       return this.channel.apply(run, {
         encode: (writer, write) => encodeWrite(writer, write, revision),
-        // Both wait until no packet is looking at the set.
+        // The kernel blocks a swap or a destroy until no packet is being matched against the set.
         isSlow: (write) => write.kind === "swap-sets" || write.kind === "destroy-set",
       });
     });

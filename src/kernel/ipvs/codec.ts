@@ -198,7 +198,7 @@ export function decodeReal(message: Message, virtualFamily: Family): RealStatus 
     address: fields.address(Real.address, family ?? virtualFamily),
     port: fields.bigEndian16(Real.port),
     weight: fields.u32(Real.weight),
-    // The one method beyond these, bypass, also sends packets on unchanged.
+    // The only method not listed is bypass, which like `route` leaves packets unchanged.
     forwarding: FORWARDING[fields.u32(Real.forwarding) & FORWARDING_MASK] ?? "route",
     activeConnections: fields.u32(Real.active),
     inactiveConnections: fields.u32(Real.inactive),

@@ -47,7 +47,7 @@ export function openIpvs(options: IpvsOptions = {}): Promise<NetlinkIpvs> {
 const modprobe = (): Promise<void> => loadModules(["ip_vs"]);
 
 export class NetlinkIpvs implements Ipvs {
-  /** The first use of any other may load a module. */
+  /** Schedulers that the kernel has accepted. The first use of any other may be slow, as it loads a module. */
   private readonly provenSchedulers = new Set<string>();
 
   constructor(
