@@ -11,15 +11,16 @@ const LAYERS = {
   config: ["model", "support"],
   desired: ["model"],
   plan: ["model", "desired"],
+  print: ["model", "plan"],
   sync: ["model", "support", "desired", "plan", "kernel"],
-  daemon: ["model", "support", "desired", "plan", "kernel", "sync", "cluster", "config"],
+  daemon: ["model", "support", "desired", "plan", "print", "kernel", "sync", "cluster", "config"],
 };
 const LOADED_ON_USE = ["js-yaml", "koffi"].map((name) => ({
   name,
   allowTypeImports: true,
   message: "Load it where it is used: the bundle would load a static import at every start.",
 }));
-const PURE = ["model", "desired", "plan"];
+const PURE = ["model", "desired", "plan", "print"];
 
 const COMPUTED_IMPORT = {
   selector: "ImportExpression[source.type!='Literal']",

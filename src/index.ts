@@ -1,7 +1,7 @@
 // The package's exports. Each is a promise to keep it working in every later release, so add few.
 export { desiredState, parseCluster, plan } from "./library.js";
 export type { Cluster, Desired, Host, Plan, Settings } from "./library.js";
-export type { PlanJson } from "./plan/json.js";
+export type { PlanJson } from "./print/json.js";
 
 export { openKernel } from "./kernel/open.js";
 export { openIpvs } from "./kernel/ipvs/netlink.js";

@@ -3,6 +3,7 @@ import { parseManifests } from "./cluster/manifests/read.js";
 import { ClusterStore } from "./cluster/store.js";
 import { completeSettings } from "./config/given.js";
 import type { HostFacts } from "./desired/node.js";
+import { printRule } from "./desired/rule.js";
 import { KNOWN_SETS } from "./desired/sets.js";
 import { desiredState as computeState } from "./desired/state.js";
 import { desiredTables } from "./desired/tables.js";
@@ -13,9 +14,9 @@ import type { Rule, TableName } from "./model/iptables.js";
 import type { RealServer, VirtualServer } from "./model/ipvs.js";
 import type { ClusterView, ServiceKey } from "./model/objects.js";
 import type { ProxySettings } from "./model/settings.js";
-import { planJson, type PlanJson } from "./plan/json.js";
+import { planJson, type PlanJson } from "./print/json.js";
 import { ALL_TABLES } from "./plan/rules.js";
-import { formatPlan } from "./plan/text.js";
+import { formatPlan } from "./print/text.js";
 import { InputError } from "./support/errors.js";
 import { preview } from "./sync/preview.js";
 import { applyPlan } from "./sync/write.js";
@@ -28,7 +29,7 @@ export interface Cluster {
 /** What is left out has the daemon's default. */
 export type Settings = Partial<Omit<ProxySettings, "nodeName">>;
 
-export type Host = Partial<Pick<HostFacts, "families" | "addresses" | "gateways">>;
+export type Host = Partial<Pick<HostFacts, "families" | "addresses" | "gateways" | "nextHops">>;
 
 /** Every list is sorted, but for the rules of a chain. */
 export interface Desired {
@@ -67,10 +68,10 @@ export async function parseCluster(manifests: string | readonly object[], nodeNa
 
 /** What a node should hold. It is a pure function. */
 export function desiredState(cluster: Cluster, settings: Settings = {}, host: Host = {}): Desired {
-  const { families = FAMILIES, addresses = [], gateways = [] } = host;
+  const { families = FAMILIES, addresses = [], gateways = [], nextHops = [] } = host;
   const state = computeState(
     viewOf(cluster),
-    { families, addresses, gateways },
+    { families, addresses, gateways, nextHops },
     completeSettings(settings, cluster.nodeName),
   );
   const frontEnds = [...state.virtualKeys()].sort().flatMap((key) => state.frontEnd(key) ?? []);
@@ -87,11 +88,13 @@ export function desiredState(cluster: Cluster, settings: Settings = {}, host: Ho
       return ALL_TABLES.flatMap((table) =>
         [...tables[table]]
           .sort(([a], [b]) => (a < b ? -1 : 1))
-          .map(([chain, rules]) => ({ family, table, chain, rules })),
+          .map(([chain, rules]) => ({ family, table, chain, rules: rules.map(printRule) })),
       );
     }),
     boundAddresses: [...state.bound.things()].sort(),
-    unboundAddresses: [...state.captured.things()].sort(),
+    unboundAddresses: [...new Set([...state.routed.things(), ...state.dnat.things()])]
+      .filter((each) => !state.bound.has(each))
+      .sort(),
     warnings: [...state.services.keys()]
       .sort()
       .flatMap((service) => state.warningsOf(service).map((each) => ({ service, ...each }))),

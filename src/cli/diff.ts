@@ -1,11 +1,12 @@
 import { text } from "../config/types.js";
-import { count } from "../plan/changes.js";
-import { planJson } from "../plan/json.js";
-import { formatPlan } from "../plan/text.js";
+import { count } from "../print/changes.js";
+import { planJson } from "../print/json.js";
+import { isShared } from "../plan/operation.js";
+import { formatPlan } from "../print/text.js";
 import { escapeControls } from "../support/text.js";
 import { option, type Command } from "./command.js";
 import { Output, OUTPUT_FLAG, sortedBy } from "./inspect/output.js";
-import { findService, isShared, operationsOf, parseServiceKey } from "./inspect/selection.js";
+import { findService, operationsOf, parseServiceKey } from "./inspect/selection.js";
 import { inspect, STATE_FLAG, WITH_FLAG } from "./inspect/sources.js";
 import { strictEffects, type StrictEffects } from "./inspect/strict-effects.js";
 import { note, paint, paintPlan } from "./terminal.js";
@@ -26,7 +27,8 @@ export const command: Command = {
     const output = new Output(invocation);
     const asked = option(invocation, "service", SERVICE);
     const only = asked === undefined ? undefined : parseServiceKey(asked);
-    const { cluster, desired, observed, operations: all } = await inspect(invocation, output, only);
+    const seen = await inspect(invocation, output, only);
+    const { desired, operations: all } = seen;
 
     const operations = only === undefined ? all : operationsOf(only, desired, all);
     if (only !== undefined) {
@@ -47,11 +49,17 @@ export const command: Command = {
     for (const { service, message } of warnings) note(`warning: ${service}: ${message}`);
 
     const asksAboutSwitch = invocation.flags.has("semantics") && operations.length > 0;
-    const affected = (asksAboutSwitch ? strictEffects(desired, cluster, observed.host) : []).filter(
-      ({ service }) => only === undefined || service === only,
-    );
+    // A switch to compatible semantics destroys the sets that only strict ones use.
+    const staysCompatible = seen.settings.semantics === "compatible" && !all.some(({ kind }) => kind === "destroy-set");
+    const affected = (
+      operations.length > 0 ? strictEffects(seen, asksAboutSwitch && !staysCompatible ? "all" : "pending") : []
+    ).filter(({ service }) => only === undefined || service === only);
     output.print({
-      json: () => ({ ...planJson(operations), warnings, ...(asksAboutSwitch && { strictEffects: affected }) }),
+      json: () => ({
+        ...planJson(operations),
+        warnings,
+        ...((asksAboutSwitch || affected.length > 0) && { strictEffects: affected }),
+      }),
       text: () => formatEffects(affected) + formatPlan(operations, paintPlan),
     });
     return operations.length === 0 ? 0 : 1;

@@ -1,5 +1,5 @@
 import { ClusterStore } from "../cluster/store.js";
-import { count } from "../plan/changes.js";
+import { count } from "../print/changes.js";
 import { escapeControls } from "../support/text.js";
 import { preview } from "../sync/preview.js";
 import { settingsFor, type Command } from "./command.js";
@@ -9,7 +9,7 @@ import { checkThisHost } from "./doctor/host.js";
 import { checkConntrack, checkSysctls } from "./doctor/sysctls.js";
 import { checkIdleTimeout, checkOtherModes, checkPlan } from "./doctor/traps.js";
 import { Output, OUTPUT_FLAG } from "./inspect/output.js";
-import { STATE_FLAG, stateOf, withNode, type Node } from "./inspect/sources.js";
+import { settingsOn, STATE_FLAG, stateOf, withNode, type Node } from "./inspect/sources.js";
 import { paint } from "./terminal.js";
 
 const STYLES = { ok: "green", warn: "yellow", fail: "red", skip: "bold" } as const;
@@ -38,7 +38,9 @@ export const command: Command = {
         ...(await attempt("other-modes", () => checkOtherModes(node))),
         ...(objects === undefined
           ? [skipped("services", "the cluster's objects could not be read")]
-          : await attempt("services", async () => checkPlan(await preview(node, cluster, settings), node, config))),
+          : await attempt("services", async () =>
+              checkPlan(await preview(node, cluster, settingsOn(node, settings, invocation)), node, config),
+            )),
       ];
     };
     const ofNode = host.usable

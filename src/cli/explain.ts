@@ -1,20 +1,21 @@
 import { address } from "../config/types.js";
 import { familyOf } from "../model/address.js";
-import { changesOf } from "../plan/changes.js";
-import { formatChange } from "../plan/text.js";
+import { changesOf } from "../print/changes.js";
+import { isShared } from "../plan/operation.js";
+import { messageOf } from "../support/errors.js";
+import { formatChange } from "../print/text.js";
 import { option, type Command } from "./command.js";
 import { explainService } from "./explain/report.js";
 import { findSubjects, parseTarget } from "./explain/target.js";
 import { formatExplanation } from "./explain/text.js";
 import { Output, OUTPUT_FLAG } from "./inspect/output.js";
-import { isShared } from "./inspect/selection.js";
 import { inspect, STATE_FLAG, WITH_FLAG } from "./inspect/sources.js";
 
 export const command: Command = {
   operands: ["NAMESPACE/NAME|ADDRESS:PORT"],
   description:
     "Says where connections to a Service go and why: its front ends, which endpoints are used,\n" +
-    "whether a source is admitted and masqueraded, and where the kernel differs.",
+    "whether a source is admitted and masqueraded, where the kernel differs, and what those writes wait for.",
   flags: [
     { flag: "from", placeholder: "ADDRESS", help: "Follow a connection from this source through the rules" },
     STATE_FLAG,
@@ -25,7 +26,9 @@ export const command: Command = {
     const output = new Output(invocation);
     const target = parseTarget(invocation.operands[0] ?? "");
     const source = option(invocation, "from", address);
-    const seen = await inspect(invocation, output, typeof target === "string" ? target : undefined);
+    const seen = await inspect(invocation, output, typeof target === "string" ? target : undefined, (error) =>
+      output.note(`the rules that cannot be read count as missing: ${messageOf(error)}`),
+    );
     const subjects = findSubjects(target, seen);
     const families = subjects.flatMap(({ frontEnds }) => frontEnds.map(({ family }) => family));
     if (source !== undefined && !families.includes(familyOf(source))) {

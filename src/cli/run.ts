@@ -8,6 +8,7 @@ import { createLogger } from "../daemon/logger.js";
 import type { RunContext } from "../daemon/objects.js";
 import { writeRecord } from "../daemon/record.js";
 import { version } from "../daemon/version.js";
+import { FAMILIES, familyOf } from "../model/address.js";
 import { KernelError } from "../kernel/errors.js";
 import { systemClock } from "../support/clock.js";
 import { InputError, messageOf } from "../support/errors.js";
@@ -141,7 +142,7 @@ async function optionsOnHost(context: RunContext): Promise<DaemonOptions> {
 }
 
 async function optionsOnFakes(context: RunContext): Promise<DaemonOptions> {
-  const { formatPlan } = await import("../plan/text.js");
+  const { formatPlan } = await import("../print/text.js");
   return {
     ...context,
     // Events would describe a node that this process does not serve.
@@ -155,6 +156,11 @@ async function optionsOnFakes(context: RunContext): Promise<DaemonOptions> {
 
 function logStart({ config: { backend, semantics, proxy }, log }: RunContext): void {
   log.info({ version: version(), node: proxy.nodeName, backend, semantics, scheduler: proxy.scheduler }, "Starting");
+  const ranges = proxy.nodePortAddresses;
+  if (semantics === "compatible" || ranges === "primary" || ranges.length === 0) return;
+  const family = FAMILIES.find((each) => !ranges.some((range) => familyOf(range) === each));
+  if (family)
+    log.warn({ family }, "nodePortAddresses has no range of this family, so none of its addresses takes node ports");
 }
 
 function recordOnce(config: Config, log: Log): () => void {

@@ -6,13 +6,13 @@ import { formatConfigFile } from "../config/file.js";
 import { captureNode } from "../kernel/saved/capture.js";
 import { formatSavedNode } from "../kernel/saved/files.js";
 import { familyOf, hostPrefixLength } from "../model/address.js";
-import { DEFAULT_SETTINGS, type ProxySettings } from "../model/settings.js";
+import type { ProxySettings } from "../model/settings.js";
 import { InputError, messageOf } from "../support/errors.js";
 import { escapeControls } from "../support/text.js";
 import { settingsFor, type Command } from "./command.js";
 import { SYSCTL_NAMES } from "./doctor/sysctls.js";
 import { Output, OUTPUT_FLAG } from "./inspect/output.js";
-import { readObjects, STATE_FLAG, stateOf, withNode } from "./inspect/sources.js";
+import { readObjects, settingsOn, STATE_FLAG, stateOf, withNode } from "./inspect/sources.js";
 
 type Files = Readonly<Record<string, string | undefined>>;
 
@@ -29,19 +29,26 @@ export const command: Command = {
     const state = await withNode(stateOf(invocation, config), config, objects, output, async (node) => {
       const captured = await captureNode(node, SYSCTL_NAMES);
       const { routing = true, sysctls = true } = node.knows ?? {};
-      return { ...captured, ...(!routing && { routing: undefined }), ...(!sysctls && { sysctls: undefined }) };
+      const { semantics } = settingsOn(node, objects.settings, invocation);
+      return {
+        ...captured,
+        semantics,
+        ...(!routing && { routing: undefined }),
+        ...(!sysctls && { sysctls: undefined }),
+      };
     });
+    const settings = { ...objects.settings, semantics: state.semantics };
     const files: Files = {
       ...formatSavedNode(state),
       "cluster.yaml": await formatManifests(objects.cluster),
-      "config.conf": await formatConfig(config, objects.settings),
+      "config.conf": await formatConfig(config, settings),
     };
     await writeFiles(directory, files);
 
     const names = Object.keys(files).filter((name) => files[name] !== undefined);
     const replay = [
       ...["--state", directory, "-f", join(directory, "cluster.yaml"), "--config", join(directory, "config.conf")],
-      ...ownFlags(objects.settings),
+      ...ownFlags(settings),
     ];
     const shown = escapeControls(replay.map(quoted).join(" "));
     output.print({
@@ -54,19 +61,14 @@ export const command: Command = {
 };
 
 async function formatConfig(config: Config, settings: ProxySettings): Promise<string> {
-  const flags = ownFlags(settings);
   const text = await formatConfigFile({ ...config, hostnameOverride: settings.nodeName, kubeconfig: "" });
-  return (flags.length === 0 ? "" : `# Use with: ${flags.join(" ")}\n`) + text;
+  return `# Use with: ${ownFlags(settings).join(" ")}\n${text}`;
 }
 
 /** What shapes a plan and has no place in kube-proxy's file. A replay cannot ask the API server for its addresses. */
-function ownFlags({ semantics, captureBit, neverBind, apiServerAddresses }: ProxySettings): string[] {
+function ownFlags({ semantics, neverBind, apiServerAddresses }: ProxySettings): string[] {
   const unbound = [...neverBind, ...apiServerAddresses.map((each) => `${each}/${hostPrefixLength(familyOf(each))}`)];
-  return [
-    ...(semantics === DEFAULT_SETTINGS.semantics ? [] : ["--semantics", semantics]),
-    ...(captureBit === DEFAULT_SETTINGS.captureBit ? [] : ["--capture-bit", String(captureBit)]),
-    ...(unbound.length === 0 ? [] : ["--never-bind", unbound.join(",")]),
-  ];
+  return [...["--semantics", semantics], ...(unbound.length === 0 ? [] : ["--never-bind", unbound.join(",")])];
 }
 
 /** Replaces an earlier snapshot, and nothing else. */

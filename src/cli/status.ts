@@ -5,7 +5,7 @@ import { preview } from "../sync/preview.js";
 import { settingsFor, type Command } from "./command.js";
 import { Output, OUTPUT_FLAG } from "./inspect/output.js";
 import { formatServers, serverReports } from "./inspect/servers.js";
-import { readObjects, STATE_FLAG, stateOf, withNode, type Objects } from "./inspect/sources.js";
+import { readObjects, settingsOn, STATE_FLAG, stateOf, withNode, type Objects } from "./inspect/sources.js";
 
 export const command: Command = {
   description: "Prints the IPVS table with the name of each Service, and weights, connections and drains.",
@@ -16,7 +16,7 @@ export const command: Command = {
     const objects = await objectsIfReachable(config, output);
     const { cluster, settings } = objects ?? { cluster: new ClusterStore(""), settings: config.proxy };
     const seen = await withNode(stateOf(invocation, config), config, objects, output, (node) =>
-      preview(node, cluster, settings),
+      preview(node, cluster, settingsOn(node, settings, invocation)),
     );
     const virtuals = serverReports(seen, objects !== undefined);
     output.print({ json: () => ({ virtuals }), text: () => formatServers(virtuals) });

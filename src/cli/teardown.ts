@@ -5,7 +5,7 @@ import { OtherProxyDetector } from "../daemon/other-proxies/detector.js";
 import type { Kernel } from "../kernel/kernel.js";
 import type { ProxySettings } from "../model/settings.js";
 import type { Teardown } from "../plan/teardown.js";
-import { countChanges, groupChanges } from "../plan/text.js";
+import { countChanges, groupChanges } from "../print/text.js";
 import { sleep, systemClock as clock } from "../support/clock.js";
 import { InputError } from "../support/errors.js";
 import { silentLog as log } from "../support/log.js";

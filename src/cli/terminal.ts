@@ -1,4 +1,4 @@
-import type { Paint } from "../plan/text.js";
+import type { Paint } from "../print/text.js";
 import { escapeControls } from "../support/text.js";
 
 /** Results go to standard output. */

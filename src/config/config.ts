@@ -36,7 +36,7 @@ export function toConfig(values: Values, hostName: string): Config {
       scheduler: values.scheduler || DEFAULT_SETTINGS.scheduler,
       masqueradeAll: values.masqueradeAll,
       masqueradeBit: values.masqueradeBit,
-      captureBit: values.captureBit,
+      strictArp: values.strictArp,
       detectLocal: localDetection(values),
       nodePortAddresses: values.nodePortAddresses.includes("primary") ? "primary" : values.nodePortAddresses,
       nodeIpOverride: isUnspecified(values.bindAddress) ? undefined : values.bindAddress,
@@ -74,9 +74,6 @@ function check(values: Values): void {
   }
   if (nodePortAddresses.includes("primary") && nodePortAddresses.length > 1) {
     throw refusal(values, "nodePortAddresses", "primary cannot be mixed with CIDRs");
-  }
-  if (values.captureBit === values.masqueradeBit) {
-    throw refusal(values, "captureBit", `must differ from ${nameOf(values, "masqueradeBit")}`);
   }
 }
 

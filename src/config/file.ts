@@ -14,6 +14,7 @@ const FIELDS = new Map(
 const SECTIONS = new Set(
   [...FIELDS.keys()].flatMap((field) => [...field.matchAll(/\./g)].map((dot) => field.slice(0, dot.index))),
 );
+const BY_LOWER_CASE = new Map([...FIELDS.keys(), ...SECTIONS].map((field) => [field.toLowerCase(), field]));
 
 export async function readConfigText(path: string): Promise<string> {
   return readText(path, LARGEST_FILE_BYTES).catch((error: unknown) => {
@@ -27,7 +28,11 @@ export async function parseConfigFile(path: string, text: string, warnings: stri
   const values: Record<string, unknown> = {};
   const readSection = (section: Raw, prefix: string): void => {
     for (const [key, raw] of Object.entries(section)) {
-      const field = prefix + key;
+      // kube-proxy ignores such a key, and `nodeportAddresses` would then open node ports on every address.
+      const meant = key.includes(".") ? undefined : BY_LOWER_CASE.get((prefix + key).toLowerCase());
+      const field = meant === undefined || Object.hasOwn(section, meant.slice(prefix.length)) ? prefix + key : meant;
+      if (field !== prefix + key)
+        warnings.push(`${path}: ${prefix + key} is taken as ${field}; kube-proxy would ignore it`);
       const row = FIELDS.get(field);
       if (key.includes(".")) {
         warnings.push(`${path}: unknown field ${field} is ignored; a section's fields are nested under it`);

@@ -11,7 +11,7 @@ const NAMED_ALIKE = [
   "scheduler",
   "masqueradeAll",
   "masqueradeBit",
-  "captureBit",
+  "strictArp",
   "excludeCidrs",
   "neverBind",
 ] as const;
@@ -24,12 +24,11 @@ export function completeSettings(given: Partial<ProxySettings>, nodeName: string
     if (!known.includes(name)) throw new InputError(`unknown setting ${name}${didYouMean(name, known)}`);
   }
   const settings = { ...DEFAULT_SETTINGS, ...Object.fromEntries(entries), nodeName };
-  const { nodePortAddresses, nodeIpOverride, captureBit, masqueradeBit } = settings;
+  const { nodePortAddresses, nodeIpOverride } = settings;
   for (const name of NAMED_ALIKE) check(name, SETTINGS[name], settings[name]);
   if (nodePortAddresses !== "primary") check("nodePortAddresses", { type: cidrs }, nodePortAddresses);
   if (nodeIpOverride !== undefined) check("nodeIpOverride", SETTINGS.bindAddress, nodeIpOverride);
   checkDetection(settings.detectLocal);
-  if (captureBit === masqueradeBit) throw new InputError("captureBit: must differ from masqueradeBit");
   return settings;
 }
 

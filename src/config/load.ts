@@ -30,10 +30,6 @@ export async function loadConfig(flags: Flags, env: Environment): Promise<Loaded
     fileText = await readConfigText(path);
     values = underFile(given, await parseConfigFile(path, fileText, warnings), warnings);
   }
-  // kube-proxy allows any masquerade bit, so the default of our own bit makes way.
-  if (given.captureBit === undefined && values.captureBit === values.masqueradeBit) {
-    values = { ...values, captureBit: DEFAULT_VALUES.masqueradeBit };
-  }
   if (values.profiling) warnings.push("profiling is ignored: there is no /debug/pprof; use node --cpu-prof");
   return { config: toConfig(values, hostname()), warnings, fileText };
 }

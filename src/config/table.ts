@@ -52,10 +52,9 @@ const localMode = oneOf("ClusterCIDR", "NodeCIDR", "BridgeInterface", "Interface
 export const SETTINGS = {
   backend: row("backend", none, oneOf("kernel", "fake"), "kernel", "Where the daemon writes; fake needs no privileges", own),
   files: row("filename", none, types.paths, [], "Read objects from manifests, not the API server; repeatable", { ...own, short: "f" }),
-  semantics: row("semantics", none, oneOf("compatible", "strict"), DEFAULT_SETTINGS.semantics, "strict keeps every promise of the Service API", own),
-  neverBind: row("never-bind", none, cidrs, [], "External addresses to leave unbound", own),
+  semantics: row("semantics", none, oneOf("compatible", "strict"), DEFAULT_SETTINGS.semantics, "compatible makes kube-proxy's kernel state, with its faults", own),
+  neverBind: row("never-bind", none, cidrs, [], "External addresses that are never made local", own),
   drainTimeoutMs: row("drain-timeout", none, duration, 0, "How long a removed endpoint keeps its connections; 0 is no limit", own),
-  captureBit: row("capture-bit", none, bit, DEFAULT_SETTINGS.captureBit, "Mark bit that delivers unbound addresses to IPVS", own),
   iptablesBackend: row("iptables-backend", none, oneOf("auto", "legacy", "nft"), "auto", "Which iptables to use; auto follows the host", own),
   serviceMetrics: row("service-metrics", none, boolean, false, "Export traffic counters for each Service", own),
   dryRun: row("dry-run", none, boolean, false, "Watch and print each plan; write nothing, take no port", own),
@@ -79,7 +78,7 @@ export const SETTINGS = {
   scheduler: row("ipvs-scheduler", "ipvs.scheduler", scheduler, "", "The IPVS scheduler; rr if empty"),
   excludeCidrs: row("ipvs-exclude-cidrs", "ipvs.excludeCIDRs", cidrs, [], "Virtual servers in these ranges are never removed"),
   strictArp: row("ipvs-strict-arp", "ipvs.strictARP", boolean, false, "Do not answer ARP for Service addresses"),
-  tcpTimeoutMs: row("ipvs-tcp-timeout", "ipvs.tcpTimeout", duration, 0, "IPVS timeout of idle TCP; 0 keeps the kernel's"),
+  tcpTimeoutMs: row("ipvs-tcp-timeout", "ipvs.tcpTimeout", duration, 0, "IPVS timeout of idle TCP; 0 outlasts keepalives, unless the host has set one"),
   tcpFinTimeoutMs: row("ipvs-tcpfin-timeout", "ipvs.tcpFinTimeout", duration, 0, "IPVS timeout after a FIN; 0 keeps the kernel's"),
   udpTimeoutMs: row("ipvs-udp-timeout", "ipvs.udpTimeout", duration, 0, "IPVS timeout of UDP; 0 keeps the kernel's"),
 

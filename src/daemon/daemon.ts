@@ -6,7 +6,6 @@ import { Syncer } from "../sync/syncer.js";
 import { unlessAborted, whenAborted } from "./abort.js";
 import { openBackend } from "./backend.js";
 import { Events } from "./events.js";
-import { withFirstDump } from "./first-dump.js";
 import { probeScheduler, tuneHost } from "./host.js";
 import { Metrics } from "./metrics/metrics.js";
 import { followObjects, type ObjectFeed, type RunContext } from "./objects.js";
@@ -151,7 +150,7 @@ export class Daemon {
     });
     const { syncPeriodMs, minSyncPeriodMs } = config;
     const syncer: Syncer = new Syncer({
-      kernel: withFirstDump(kernel, virtuals),
+      kernel,
       cluster: this.store,
       settings,
       syncPeriodMs,
@@ -161,7 +160,7 @@ export class Daemon {
     });
     this.syncer = state.syncer = syncer;
     try {
-      if (readKernelEarly) syncer.prepare();
+      if (readKernelEarly) syncer.prepare(virtuals);
       void kernel.preloadModules?.();
       await unlessAborted(signal, Promise.all([feed.complete, tuneHost(kernel, config, log)]));
       if (!signal.aborted) syncer.start();
@@ -184,7 +183,7 @@ export class Daemon {
     });
     const { describeLeftovers, nftablesModeFamilies } = await import("./leftovers.js");
     const nftables = await nftablesModeFamilies(kernel, log);
-    for (const leftover of describeLeftovers(syncer.iptablesModeLeftovers(), nftables)) {
+    for (const leftover of describeLeftovers(syncer.observed, nftables)) {
       log.error({ ...leftover }, "Rules of another kube-proxy mode remain, and can override ours");
       const note = `kube-proxy's ${leftover.mode} mode left ${leftover.found}: ${leftover.fix}`;
       this.events?.raise({ type: "Warning", reason: "LeftoverProxyRules", action: "StartKubeProxy", note });

@@ -1,7 +1,7 @@
 import { ClusterStore } from "../cluster/store.js";
 import { KernelError } from "../kernel/errors.js";
 import type { KernelReader } from "../kernel/kernel.js";
-import { formatPlan, type Paint } from "../plan/text.js";
+import { formatPlan, type Paint } from "../print/text.js";
 import { sleep } from "../support/clock.js";
 import { preview } from "../sync/preview.js";
 import { unlessAborted } from "./abort.js";

@@ -2,6 +2,7 @@
 import { readFileSync, writeFileSync } from "node:fs";
 import { cpus } from "node:os";
 import type { Config } from "../config/config.js";
+import { defaultTcpTimeout } from "../desired/timeouts.js";
 import { KernelError } from "../kernel/errors.js";
 import type { Ipvs } from "../kernel/ipvs/interface.js";
 import type { Kernel } from "../kernel/kernel.js";
@@ -73,14 +74,13 @@ async function ensureSysctl(sysctl: Sysctl, { name, value, atLeast }: WantedSysc
 }
 
 async function ensureTimeouts(ipvs: Ipvs, config: Config, log: Log): Promise<void> {
+  const current = await ipvs.getTimeouts();
   const wanted = {
-    tcp: seconds(config.tcpTimeoutMs),
+    tcp: seconds(config.tcpTimeoutMs) || defaultTcpTimeout(current.tcp, config.semantics),
     tcpFin: seconds(config.tcpFinTimeoutMs),
     udp: seconds(config.udpTimeoutMs),
   };
   const given = (["tcp", "tcpFin", "udp"] as const).filter((name) => wanted[name] > 0);
-  if (given.length === 0) return;
-  const current = await ipvs.getTimeouts();
   if (given.every((name) => current[name] === wanted[name])) return;
   await ipvs.setTimeouts(wanted);
   log.info(Object.fromEntries(given.map((name) => [name, wanted[name]])), "Set the IPVS timeouts");

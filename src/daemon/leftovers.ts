@@ -1,8 +1,8 @@
 // The rules of kube-proxy's other modes see packets before IPVS does, so stale ones send traffic to pods long gone.
 import type { KernelReader } from "../kernel/kernel.js";
 import type { Family } from "../model/address.js";
+import type { ObservedState } from "../plan/observed.js";
 import type { Log } from "../support/log.js";
-import type { IptablesModeLeftovers } from "../sync/other-modes.js";
 
 export interface Leftover {
   readonly mode: "iptables" | "nftables";
@@ -11,6 +11,7 @@ export interface Leftover {
 }
 
 const NFTABLES_MODE_TABLE = "kube-proxy";
+const IPTABLES_MODE_CHAIN = /^KUBE-(?:(?:SVC|SEP|SVL|EXT|FW|XLB)-[A-Z2-7]{16}|NODEPORTS|EXTERNAL-SERVICES)$/;
 
 export async function nftablesModeFamilies({ nftables }: KernelReader, log: Log): Promise<Family[]> {
   try {
@@ -21,9 +22,11 @@ export async function nftablesModeFamilies({ nftables }: KernelReader, log: Log)
   }
 }
 
-export function describeLeftovers(iptables: readonly IptablesModeLeftovers[], nftables: readonly Family[]): Leftover[] {
+/** It goes by the tables that have been read already, and so starts no process. */
+export function describeLeftovers({ families, rules }: ObservedState, nftables: readonly Family[]): Leftover[] {
   const leftovers: Leftover[] = [];
-  const chains = iptables.flatMap((each) => each.chains);
+  const read = families.flatMap((family) => [rules.table(family, "nat"), rules.table(family, "filter")]);
+  const chains = read.flatMap((table) => [...(table?.keys() ?? [])]).filter((chain) => IPTABLES_MODE_CHAIN.test(chain));
   if (chains[0] !== undefined) {
     leftovers.push({
       mode: "iptables",

@@ -1,8 +1,11 @@
 import type { ServiceWarning } from "../desired/warnings.js";
 import { KernelError } from "../kernel/errors.js";
-import { prefixLengthOf, type Address, type Family } from "../model/address.js";
+import { familyOf, prefixLengthOf, type Address, type Family } from "../model/address.js";
 import type { ServiceKey } from "../model/objects.js";
 import type { Operation } from "../plan/operation.js";
+import { describe } from "../plan/prerequisites.js";
+import { some } from "../support/text.js";
+import type { Wait } from "../sync/blocked.js";
 import type { HealthCheck, PassReport, SyncObserver } from "../sync/observer.js";
 import type { Occurrence } from "./events.js";
 import { HealthCheckPorts } from "./health-checks.js";
@@ -27,6 +30,7 @@ const CHECKS_REMEMBERED = 20;
 /** One fault can fail every Service at once. */
 const FAILURE_LINES_PER_WINDOW = 50;
 const FAILURE_WINDOW_MS = 10_000;
+const WAIT_LINES = 10;
 
 /** Turns what one syncer does into log lines, metrics, events and health-check ports. */
 export class Reporter implements SyncObserver {
@@ -94,6 +98,16 @@ export class Reporter implements SyncObserver {
       log.error({ seconds: FAILURE_WINDOW_MS / 1000 }, "Too many failures; only counting them for a while");
   }
 
+  waiting(waits: readonly Wait[]): void {
+    const { log } = this.options;
+    for (const wait of waits.slice(0, WAIT_LINES)) {
+      const services = wait.services.length > 0 ? some(wait.services) : undefined;
+      const fields = { reason: wait.reason, waitingFor: describe(wait), services };
+      log[wait.reason === "connections" ? "info" : "warn"](fields, "Writes are waiting");
+    }
+    if (waits.length > WAIT_LINES) log.warn({ conditions: waits.length - WAIT_LINES }, "More writes are waiting");
+  }
+
   driftFound(facility: string, entries: number): void {
     this.drifted = true;
     this.options.metrics.driftRepairs.add(facility, entries);
@@ -124,7 +138,9 @@ export class Reporter implements SyncObserver {
   private healthCheckAddresses(): readonly Address[] {
     const { config, state } = this.options;
     const ranges = config.proxy.nodePortAddresses;
-    if (ranges !== "primary" && ranges.every((range) => prefixLengthOf(range) === 0)) return ["::"];
+    const closesFamily =
+      config.semantics === "strict" && ranges !== "primary" && new Set(ranges.map(familyOf)).size === 1;
+    if (ranges !== "primary" && !closesFamily && ranges.every((range) => prefixLengthOf(range) === 0)) return ["::"];
     // The fake host's addresses are not this host's.
     return config.backend === "fake" ? ["127.0.0.1"] : (state.syncer?.desired.nodePortAddresses ?? []);
   }

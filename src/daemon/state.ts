@@ -1,12 +1,14 @@
 import type { DesiredState } from "../desired/state.js";
 import type { KernelReader } from "../kernel/kernel.js";
 import { FAMILIES, type Family } from "../model/address.js";
+import type { Reason } from "../plan/prerequisites.js";
 import type { Clock } from "../support/clock.js";
 import type { SyncStatus } from "../sync/observer.js";
 
 /** As much of the syncer as monitoring looks at. */
 export interface SyncView {
   status(): SyncStatus;
+  blockedServices(): ReadonlyMap<Reason, ReadonlySet<unknown>>;
   readonly desired: Pick<DesiredState, "ownerOf" | "withoutLocalEndpoints" | "nodePortAddresses">;
 }
 

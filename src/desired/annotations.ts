@@ -23,13 +23,31 @@ const KUBE_ROUTER_FLAG_NAMES = new Map([
   ["flag-2", VirtualFlag.port],
 ]);
 
-export function schedulingOf(service: Service, node: NodeFacts, warnings: ServiceWarning[]): Scheduling {
+/** Schedulers that ignore every weight but 0, each with its weighted form if it has one. */
+const UNWEIGHTED = new Map([
+  ["rr", "wrr"],
+  ["lc", "wlc"],
+  ["dh", undefined],
+]);
+
+export function schedulingOf(
+  service: Service,
+  slices: readonly EndpointSlice[],
+  node: NodeFacts,
+  warnings: ServiceWarning[],
+): Scheduling {
   const { annotations } = service;
   warnings.push(...ignored(annotations, "a Service", [Annotation.scheduler, Annotation.schedulerFlags]));
   const schedulerKey = Annotation.scheduler in annotations ? Annotation.scheduler : Annotation.kubeRouterScheduler;
   const flagsKey = Annotation.schedulerFlags in annotations ? Annotation.schedulerFlags : Annotation.kubeRouterFlags;
   const chosen = readScheduler(schedulerKey, annotations[schedulerKey], node, warnings);
-  const scheduler = chosen ?? node.settings.scheduler;
+  const weights = slices.map(weightOf);
+  const hasWeights = !weights.includes(undefined) && weights.some((weight = 0) => weight > DEFAULT_WEIGHT);
+  const scheduler = chosen ?? defaultScheduler(node, hasWeights);
+  if (hasWeights && UNWEIGHTED.has(scheduler)) {
+    const message = `the scheduler ${scheduler} ignores ${Annotation.weight}; set ${Annotation.scheduler} to wrr, wlc or mh`;
+    warnings.push({ reason: "WeightsIgnored", message });
+  }
   const flags = readFlags(flagsKey, annotations[flagsKey], warnings);
   if (scheduler !== "mh" && scheduler !== "sh") return { scheduler, flags: 0 };
 
@@ -38,6 +56,11 @@ export function schedulingOf(service: Service, node: NodeFacts, warnings: Servic
   const unstated = scheduler === "mh" && !asKubeRouter ? VirtualFlag.port : 0;
   // Fallback is never off: a client that hashes to a draining server would be refused.
   return { scheduler, flags: (flags ?? unstated) | VirtualFlag.fallback };
+}
+
+function defaultScheduler({ settings, missingSchedulers }: NodeFacts, hasWeights: boolean): string {
+  const weighted = hasWeights && settings.semantics === "strict" ? UNWEIGHTED.get(settings.scheduler) : undefined;
+  return weighted === undefined || missingSchedulers.includes(weighted) ? settings.scheduler : weighted;
 }
 
 /** `undefined` if the slice's annotation is not a weight. */
@@ -52,7 +75,11 @@ export function sliceWarnings(slice: EndpointSlice): ServiceWarning[] {
   const warnings = ignored(slice.annotations, object, [Annotation.weight]);
   if (weightOf(slice) !== undefined) return warnings;
   const text = slice.annotations[Annotation.weight] ?? "";
-  return [...warnings, invalid(`${Annotation.weight} on ${object}`, text, "is not a weight", `0 to ${HEAVIEST}`)];
+  const effect = "all of the Service's weights are ignored";
+  return [
+    ...warnings,
+    invalid(`${Annotation.weight} on ${object}`, text, "is not a weight", `0 to ${HEAVIEST}`, effect),
+  ];
 }
 
 function ignored(annotations: Annotations, object: string, accepted: readonly string[]): ServiceWarning[] {
@@ -96,10 +123,16 @@ function readFlags(key: string, text: string | undefined, warnings: ServiceWarni
   return flags;
 }
 
-function invalid(where: string, text: string, problem: string, accepted: string): ServiceWarning {
+function invalid(
+  where: string,
+  text: string,
+  problem: string,
+  accepted: string,
+  effect = "the default is used",
+): ServiceWarning {
   return {
     reason: "InvalidAnnotation",
-    message: `${where}: ${quote(text)} ${problem}, so the default is used; accepted values: ${accepted}`,
+    message: `${where}: ${quote(text)} ${problem}, so ${effect}; accepted values: ${accepted}`,
   };
 }
 

@@ -37,10 +37,12 @@ export function candidatesFor(
   nodeName: string,
 ): Candidate[] {
   const all: Candidate[] = [];
+  // With a bad weight counted as 1, a canary's good one could take most of the traffic.
+  const isWeighted = slices.every((slice) => weightOf(slice) !== undefined);
   for (const slice of slices) {
     const target = slice.family === family ? matchingPort(slice, port)?.port : undefined;
     if (target === undefined) continue;
-    const weight = weightOf(slice) ?? DEFAULT_WEIGHT;
+    const weight = (isWeighted ? weightOf(slice) : undefined) ?? DEFAULT_WEIGHT;
     for (const endpoint of slice.endpoints) {
       const { address } = endpoint;
       const local = endpoint.nodeName === nodeName;
@@ -57,7 +59,7 @@ function preferAmongCopies(a: Candidate, b: Candidate): number {
   return (
     Number(a.endpoint.terminating) - Number(b.endpoint.terminating) ||
     Number(b.endpoint.ready) - Number(a.endpoint.ready) ||
-    Number(b.endpoint.serving) - Number(a.endpoint.serving) ||
+    Number(b.endpoint.serving ?? true) - Number(a.endpoint.serving ?? true) ||
     Number(b.local) - Number(a.local) ||
     b.weight - a.weight ||
     Number(hints(a) > hints(b)) - Number(hints(a) < hints(b))
@@ -78,7 +80,7 @@ export function judge(
   return ({ endpoint, local }) => {
     if (reach === "local" && !local) return "not-local";
     if (!endpoint.ready) {
-      if (!endpoint.serving || !endpoint.terminating) return "unready";
+      if (endpoint.serving === false || !endpoint.terminating) return "unready";
       return ready.length === 0 ? "used" : "terminating";
     }
     if (byNode && !endpoint.nodeHints.includes(nodeName)) return "other-node";
@@ -95,9 +97,9 @@ export function select(candidates: readonly Candidate[], reach: Reach, node: Nod
   return used.length === candidates.length ? candidates : used;
 }
 
-/** Whether flows that already go to this endpoint may stay. */
-export function isServing({ endpoint }: Candidate): boolean {
-  return endpoint.serving || endpoint.ready;
+/** Whether flows that already go to this endpoint may stay. A Local policy moves those to other nodes. */
+export function keepsFlows({ endpoint, local }: Candidate, reach: Reach): boolean {
+  return (endpoint.serving === true || endpoint.ready) && (local || reach === "cluster");
 }
 
 function hintsApply(ready: readonly Candidate[], kind: "nodeHints" | "zoneHints", here: string | undefined): boolean {

@@ -1,31 +1,17 @@
 // One address and port of a Service, with everything that the kernel needs in order to serve it.
-import {
-  cidrContains,
-  familyOf,
-  hostPrefixLength,
-  prefixLengthOf,
-  type Address,
-  type Family,
-} from "../model/address.js";
-import type { Rule } from "../model/iptables.js";
-import { PROTOCOL_NUMBERS, virtualKey, type VirtualId, type VirtualKey, type VirtualServer } from "../model/ipvs.js";
-import type { Service, ServiceKey, ServicePort } from "../model/objects.js";
+import { cidrContains, familyOf, prefixLengthOf, type Address, type Family } from "../model/address.js";
+import { virtualKey, type RealId, type VirtualKey, type VirtualServer } from "../model/ipvs.js";
+import type { Service, ServiceKey, ServicePort, TrafficPolicy } from "../model/objects.js";
 import type { Scheduling } from "./annotations.js";
-import { detourTo, type Detour } from "./detour.js";
+import { deliveryOf, type Delivery } from "./delivery.js";
 import type { Candidate, Reach } from "./endpoints.js";
-import { reasonNotToBind, type NodeFacts } from "./node.js";
+import { dnatRules, inClusterRule, nodeBlockRule, type FrontEndRule } from "./front-end-rules.js";
+import { podMatch, type NodeFacts } from "./node.js";
 import { networkMember, nodePortMember, portMember, SETS, type SetMember, type SetRole } from "./sets.js";
+import { sparePort } from "./spare-ports.js";
 
-export type FrontEndKind = "cluster-ip" | "load-balancer" | "external-ip" | "node-port";
-
-/** How packets for the address come to IPVS. */
-export type Delivery =
-  | "bound" // We bind it to kube-ipvs0.
-  | "captured" // We route only the Service's ports to the local host.
-  | "host"; // Another interface of this node has it.
-
-/** What makes a group of shared rules necessary: a set in use, or captured addresses. */
-export type Need = SetRole | "capture";
+export type ExternalKind = "load-balancer" | "external-ip" | "node-port";
+export type FrontEndKind = "cluster-ip" | "spare-port" | ExternalKind;
 
 export interface FrontEnd {
   readonly key: VirtualKey;
@@ -33,6 +19,7 @@ export interface FrontEnd {
   readonly kind: FrontEndKind;
   readonly family: Family;
   readonly port: ServicePort;
+  /** One behind DNAT has a virtual server too. It serves the connections that began while the address was local. */
   readonly virtual: VirtualServer;
   readonly delivery: Delivery;
   readonly candidates: readonly Candidate[];
@@ -40,11 +27,9 @@ export interface FrontEnd {
   readonly reach: Reach;
   readonly reals: readonly Candidate[];
   readonly members: readonly SetMember[];
-  /** Needs beyond the sets in `members`, so that a change of endpoints alone never changes the shared rules. */
-  readonly needs: readonly Need[];
-  /** Its rule in KUBE-IPVS-OUT-FILTER, if its source ranges leave the node out. */
-  readonly nodeBlock: Rule | undefined;
-  readonly detour: Detour | undefined;
+  /** Sets whose shared rules it needs without being a member, so that a change of endpoints never waits for them. */
+  readonly needs: readonly SetRole[];
+  readonly rules: readonly FrontEndRule[];
 }
 
 /** What the front ends of one Service port share, in one family. */
@@ -53,6 +38,7 @@ export interface PortContext {
   readonly service: Service;
   readonly port: ServicePort;
   readonly family: Family;
+  readonly clusterIp: Address;
   readonly node: NodeFacts;
   readonly scheduling: Scheduling;
   readonly candidates: readonly Candidate[];
@@ -62,30 +48,39 @@ export interface PortContext {
 
 type Draft = { -readonly [Field in keyof FrontEnd]: FrontEnd[Field] } & { members: SetMember[] };
 
-const NO_NEEDS: readonly Need[] = [];
+const NONE: readonly never[] = [];
+
+export function isOnClusterIp({ kind }: FrontEnd): boolean {
+  return kind === "cluster-ip" || kind === "spare-port";
+}
+
+/** Whether any of its connections may have been translated, now or when it last had an endpoint on this node. */
+export function usesDnat({ delivery, needs }: FrontEnd): boolean {
+  return delivery === "dnat" || needs.includes("inCluster");
+}
 
 /** `hasExternal` says whether the port has any other kind of front end. */
-export function clusterFrontEnd(context: PortContext, address: Address, hasExternal: boolean): FrontEnd {
-  const { service, node, selected } = context;
+export function clusterFrontEnd(context: PortContext, hasExternal: boolean): FrontEnd {
+  const { service, node, selected, clusterIp, port } = context;
   // kube-proxy falls back to remote endpoints only if some other front end made it compute them.
   const fallsBack = selected.local.length === 0 && hasExternal && node.settings.semantics === "compatible";
   const reach = service.internalPolicy === "Local" && !fallsBack ? "local" : "cluster";
-  const draft = begin(context, "cluster-ip", address, "bound", reach);
+  const draft = begin(context, "cluster-ip", clusterIp, port.port, "bound", reach);
   join(draft, "clusterIp");
   if (service.healthCheckNodePort !== 0) join(draft, "healthCheck", String(service.healthCheckNodePort));
   return draft;
 }
 
-export function externalFrontEnd(
-  context: PortContext,
-  kind: Exclude<FrontEndKind, "cluster-ip">,
-  address: Address,
-): FrontEnd {
-  const { service, node, selected, port } = context;
-  const local = service.externalPolicy === "Local";
-  const reach = local && selected.local.length > 0 ? "local" : "cluster";
-  const draft = begin(context, kind, address, deliveryOf(address, node), reach);
+/** The front end, followed by the spare ports that its DNAT rules lead to. */
+export function externalFrontEnds(context: PortContext, kind: ExternalKind, address: Address): FrontEnd[] {
+  const { service, node, port } = context;
+  const policy = externalPolicyOf(context);
+  const delivery = deliveryOf(address, service, node);
+  const number = kind === "node-port" ? port.nodePort : port.port;
+  const draft = begin(context, kind, address, number, delivery, reachOf(context, policy));
+  const frontEnds: FrontEnd[] = [draft];
 
+  const local = policy === "Local";
   if (kind === "node-port") {
     join(draft, `nodePort${port.protocol}`, nodePortMember(draft.virtual));
     if (local) join(draft, `nodePortLocal${port.protocol}`, nodePortMember(draft.virtual));
@@ -97,27 +92,44 @@ export function externalFrontEnd(
     restrictSources(draft, context);
   }
 
-  if (draft.delivery === "captured") {
-    if (address in node.vitalAddresses) join(draft, "vital", address);
-    draft.needs = ["capture", "refusing"];
-    if (draft.reals.length === 0) join(draft, "refusing");
-  }
-  if (local && node.settings.semantics === "strict") separateClients(draft, context);
-  else if (local && reach === "cluster" && draft.delivery === "bound") masqueradeNode(draft);
-  return draft;
+  if (delivery === "routed") draft.needs = ["senders"];
+  if (delivery === "dnat") translate(draft, context, dnatTarget(context, policy, frontEnds));
+  if (local && node.settings.semantics === "strict") {
+    dropOutsideClients(draft);
+    draft.needs = [...draft.needs, "inCluster"];
+    // A virtual server cannot tell clients apart, and with an endpoint here this one holds no other.
+    if (context.candidates.some((candidate) => candidate.local)) {
+      const target = dnatTarget(context, "Cluster", frontEnds);
+      if (target) addRules(draft, [inClusterRule(draft.virtual, target)]);
+    }
+  } else if (local && draft.reach === "cluster" && delivery === "bound") masqueradeNode(draft);
+  return frontEnds;
 }
 
-export function deliveryOf(address: Address, node: NodeFacts): Delivery {
-  if (node.hostAddresses.includes(address)) return "host";
-  return node.settings.semantics === "strict" || reasonNotToBind(node, address) !== undefined ? "captured" : "bound";
+/** Where nothing tells pods from outside clients, a Local address with no endpoint here serves everyone. */
+function externalPolicyOf({ service, node, family, selected }: PortContext): TrafficPolicy {
+  if (service.externalPolicy === "Cluster" || node.settings.semantics === "compatible") return service.externalPolicy;
+  return selected.local.length > 0 || podMatch(node, family) !== undefined ? "Local" : "Cluster";
 }
 
-function begin(context: PortContext, kind: FrontEndKind, address: Address, delivery: Delivery, reach: Reach): Draft {
-  const { service, port, scheduling } = context;
+/** With no local endpoint, the virtual server of an external address holds the others for pods and the node. */
+function reachOf({ selected }: PortContext, policy: TrafficPolicy): Reach {
+  return policy === "Local" && selected.local.length > 0 ? "local" : "cluster";
+}
+
+function begin(
+  context: PortContext,
+  kind: FrontEndKind,
+  address: Address,
+  port: number,
+  delivery: Delivery,
+  reach: Reach,
+): Draft {
+  const { service, scheduling } = context;
   const virtual: VirtualServer = {
-    protocol: port.protocol,
+    protocol: context.port.protocol,
     address,
-    port: kind === "node-port" ? port.nodePort : port.port,
+    port,
     scheduler: scheduling.scheduler,
     flags: scheduling.flags,
     persistenceSeconds: service.affinitySeconds,
@@ -127,18 +139,17 @@ function begin(context: PortContext, kind: FrontEndKind, address: Address, deliv
     service: context.key,
     kind,
     family: context.family,
-    port,
+    port: context.port,
     virtual,
     delivery,
     candidates: context.candidates,
     reach,
     reals: context.selected[reach],
     members: [...context.hairpins],
-    needs: NO_NEEDS,
-    nodeBlock: undefined,
-    detour: undefined,
+    needs: NONE,
+    rules: NONE,
   };
-  if (delivery === "bound") join(draft, "bound", address);
+  if (delivery === "bound" || delivery === "routed") join(draft, "localAddress", address);
   return draft;
 }
 
@@ -146,27 +157,61 @@ function join(draft: Draft, role: SetRole, member = portMember(draft.virtual)): 
   draft.members.push({ set: SETS[draft.family][role], member });
 }
 
-function restrictSources(draft: Draft, { service, node, family }: PortContext): void {
-  const ranges = service.sourceRanges.filter((range) => familyOf(range) === family);
-  // A set cannot hold a /0, which admits everyone anyway.
-  if (ranges.length === 0 || ranges.some((range) => prefixLengthOf(range) === 0)) return;
+function addRules(draft: Draft, rules: readonly FrontEndRule[]): void {
+  draft.rules = [...draft.rules, ...rules];
+  for (const { dnat } of rules) if (dnat) draft.members.push(dnat);
+}
 
-  const { address } = draft.virtual;
+function restrictSources(draft: Draft, { service, node, family }: PortContext): void {
+  const strict = node.settings.semantics === "strict";
+  const ranges = service.sourceRanges.filter((range) => familyOf(range) === family);
+  // kube-proxy leaves a family open if only the other has ranges. A set cannot hold a /0, which admits everyone anyway.
+  if ((strict ? service.sourceRanges : ranges).length === 0 || ranges.some((range) => prefixLengthOf(range) === 0))
+    return;
+
   for (const range of ranges) join(draft, "sourceCidr", networkMember(draft.virtual, range));
   join(draft, "firewalled");
-  if (node.settings.semantics === "strict" || draft.delivery === "captured") join(draft, "checkedEarly");
+  if (strict || draft.delivery === "dnat") join(draft, "checkedEarly");
 
   // A process on the node sends to a local address from that same address.
   if (node.nodeIps.some((nodeIp) => ranges.some((range) => cidrContains(range, nodeIp)))) {
-    join(draft, "sourceIp", `${portMember(draft.virtual)},${address}`);
+    join(draft, "sourceIp", `${portMember(draft.virtual)},${draft.virtual.address}`);
   } else {
-    draft.nodeBlock = nodeBlockOf(draft.virtual);
+    addRules(draft, [nodeBlockRule(draft.virtual)]);
   }
 }
 
-export function nodeBlockOf({ address, port, protocol }: VirtualId): Rule {
-  const match = `-m ipvs --vproto ${PROTOCOL_NUMBERS[protocol]} --vaddr ${address} --vport ${port}`;
-  return `-s ${address}/${hostPrefixLength(familyOf(address))} ${match} -j DROP`;
+/** The port of the cluster IP whose virtual server follows this policy. A spare port is added to `frontEnds`. */
+function dnatTarget(context: PortContext, policy: TrafficPolicy, frontEnds: FrontEnd[]): RealId | undefined {
+  const { service, port, clusterIp, node } = context;
+  if (policy === "Cluster" && service.internalPolicy === "Cluster") return { address: clusterIp, port: port.port };
+  const number = sparePort(service.ports, port, policy);
+  if (number === undefined) return undefined;
+  const spare = begin(context, "spare-port", clusterIp, number, "bound", reachOf(context, policy));
+  join(spare, "sparePort");
+  if (policy === "Local" && node.settings.semantics === "strict") dropOutsideClients(spare);
+  frontEnds.push(spare);
+  return spare.virtual;
+}
+
+function translate(draft: Draft, { service, node, family }: PortContext, target: RealId | undefined): void {
+  const { address } = draft.virtual;
+  if (target) addRules(draft, dnatRules(draft.virtual, target));
+  if (address in node.protectedAddresses) join(draft, "protected", address);
+  if (node.heardAddresses.includes(address)) join(draft, "heard", address);
+
+  // Some balancers send their health checks to their own address.
+  const port = draft.kind === "load-balancer" ? service.healthCheckNodePort : 0;
+  const listeners = node.nodePortAddresses.filter((each) => familyOf(each) === family);
+  const listener = listeners.find((each) => node.nodeIps.includes(each)) ?? listeners[0];
+  if (port === 0 || listener === undefined) return;
+  addRules(draft, dnatRules({ protocol: "TCP", address, port }, { address: listener, port }));
+}
+
+/** Under a Local policy, outside clients must not reach the remote endpoints that are there for pods and the node. */
+function dropOutsideClients(draft: Draft): void {
+  draft.needs = [...draft.needs, "clusterOnly"];
+  if (draft.reach === "cluster" && draft.reals.length > 0) join(draft, "clusterOnly");
 }
 
 /**
@@ -178,28 +223,4 @@ function masqueradeNode(draft: Draft): void {
   for (const { address, port } of draft.reals) {
     join(draft, "loopBack", `${portMember({ protocol, address, port })},${source}`);
   }
-}
-
-/** Outside clients reach only local endpoints; pods and the node reach them all. */
-function separateClients(draft: Draft, { key, service, port, family, node, selected }: PortContext): void {
-  draft.needs = [...draft.needs, "clusterOnly"];
-  if (draft.reach === "cluster") {
-    if (draft.reals.length > 0) join(draft, "clusterOnly");
-    return;
-  }
-  const sameForAll =
-    selected.cluster.length === selected.local.length && selected.cluster.every((candidate) => candidate.local);
-  // A packet that is still marked when it is routed to a captured address comes straight back. We clear the mark, but
-  // a network plugin can skip that rule, so the Service's own addresses, the likely case, are left out as well.
-  const loops = ({ address, local }: Candidate): boolean =>
-    draft.delivery === "captured" &&
-    !local &&
-    (service.externalIps.includes(address) || service.ingress.some((ingress) => ingress.address === address));
-  const reals = selected.cluster.filter((real) => real.weight > 0 && !loops(real));
-  if (sameForAll || reals.length === 0) return;
-
-  const variant = selected.cluster.some(loops) ? "without loops" : "";
-  const portId = `${key} ${port.protocol} ${port.port} ${family} ${variant}`;
-  draft.detour = detourTo(portId, draft.virtual, reals, node.settings.captureBit);
-  join(draft, "detoured");
 }

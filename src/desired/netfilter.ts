@@ -1,183 +1,140 @@
-// Follows a connection's first packet through iptables rules. It knows the matches that our own rules use.
-import { cidrContains, parseHostPort, type Address } from "../model/address.js";
+// Follows a connection's first packet through rule records.
+import { cidrContains, maskAddress, type Address } from "../model/address.js";
 import type { Member } from "../model/ipset.js";
-import { withoutComments, type Rule, type TableName } from "../model/iptables.js";
-import { PROTOCOL_NUMBERS, type RealId, type VirtualId } from "../model/ipvs.js";
-import { KNOWN_SETS, portMember } from "./sets.js";
+import type { TableName } from "../model/iptables.js";
+import { virtualKey, type VirtualId } from "../model/ipvs.js";
+import type { Match, RuleSpec, SetFields } from "./rule.js";
+import { portMember, type KnownSet } from "./sets.js";
 
-/** One family's rules and sets, desired or real. */
+/** One family's rules and sets. */
 export interface Netfilter {
-  chain(table: TableName, name: string): readonly Rule[] | undefined;
-  hasMember(set: string, member: Member): boolean;
-  members(set: string): Iterable<Member>;
+  chain(table: TableName, name: string): readonly RuleSpec[] | undefined;
+  hasMember(set: KnownSet, member: Member): boolean;
+  members(set: KnownSet): Iterable<Member>;
   isLocal(address: Address): boolean;
-}
-
-export interface Packet {
-  readonly source: Address;
-  destination: VirtualId;
-  /** The interface it came in on, if known. */
-  readonly device: string | undefined;
-  /** The virtual server that balanced it, once one has. */
-  balancedBy: VirtualId | undefined;
-  mark: number;
 }
 
 /** A rule that decided something. Where it was reached through a set match, that rule is the one named. */
 export interface Cause {
   readonly table: TableName;
   readonly chain: string;
-  readonly rule: Rule;
-  readonly set: string | undefined;
+  readonly rule: RuleSpec;
+  readonly set: KnownSet | undefined;
 }
 
-export interface Findings {
+/** A packet, and what the rules have done to it so far. */
+export interface Packet {
+  readonly source: Address;
+  destination: VirtualId;
+  /** The interface it came in on, if known. */
+  readonly device: string | undefined;
+  mark: number;
+  /** The virtual server that balanced it, once one has. */
+  balancedBy?: VirtualId;
+  translatedBy?: Cause;
   stoppedBy?: Cause;
   /** The rule that let it through a source-range check. */
   admittedBy?: Cause;
   markedBy?: Cause;
   masqueradedBy?: Cause;
-  /** Where DNAT may send it. */
-  readonly translations: RealId[];
 }
 
-// prettier-ignore
-const OPTIONS = [
-  "-s", "-d", "-i", "-p", "--dport", "--match-set", "--src-type", "--dst-type", "--ctstate", "--mark",
-  "--physdev-is-in", "--ipvs", "--vaddr", "--vport", "--vproto",
-] as const;
-
-interface Condition {
-  readonly option: (typeof OPTIONS)[number];
-  readonly value: string;
-  /** Which of the packet's fields a set is asked about. */
-  readonly fields: string;
-  readonly negated: boolean;
-}
-
-interface ParsedRule {
-  readonly rule: Rule;
-  readonly conditions: readonly Condition[];
-  readonly set: string | undefined;
-  readonly target: string;
-  readonly argument: string;
-  /** It takes only some of the packets that meet its conditions. */
-  readonly byChance: boolean;
-}
-
-const parsedChains = new WeakMap<readonly Rule[], readonly ParsedRule[]>();
-
-/** Runs one built-in chain, changing the packet's mark and adding to the findings. */
-export function traverse(
-  netfilter: Netfilter,
-  table: TableName,
-  hook: string,
-  packet: Packet,
-  findings: Findings,
-): void {
+/** Runs one built-in chain on the packet. */
+export function traverse(netfilter: Netfilter, table: TableName, hook: string, packet: Packet): void {
   const run = (chain: string, caller: Cause | undefined): "return" | "end" => {
-    for (const { rule, conditions, set, target, argument, byChance } of parseChain(
-      netfilter.chain(table, chain) ?? [],
-    )) {
-      if (!conditions.every((condition) => holds(condition, packet, netfilter) !== condition.negated)) continue;
+    for (const rule of netfilter.chain(table, chain) ?? []) {
+      if (rule.matches.some((match) => holds(match, packet, netfilter) === (match.negated ?? false))) continue;
+      const set = rule.matches.find(isSetMatch)?.set;
       const cause = set === undefined && caller?.set !== undefined ? caller : { table, chain, rule, set };
-      if (target === "RETURN") {
-        if (KNOWN_SETS.get(set ?? "")?.role.startsWith("source")) findings.admittedBy = cause;
-        return "return";
+      const { target } = rule;
+      switch (target.kind) {
+        case "ACCEPT":
+          return "end";
+        case "RETURN":
+          if (set?.role === "sourceCidr" || set?.role === "sourceIp") packet.admittedBy = cause;
+          return "return";
+        case "DROP":
+        case "REJECT":
+          packet.stoppedBy ??= cause;
+          return "end";
+        case "jump":
+          if (run(target.chain, cause) === "end") return "end";
+          continue;
+        case "MARK": {
+          const before = packet.mark;
+          packet.mark = ((before & ~target.mask) ^ target.value) >>> 0;
+          if (packet.mark > before) packet.markedBy = cause;
+          continue;
+        }
+        case "MASQUERADE":
+          packet.masqueradedBy = set === undefined ? (packet.markedBy ?? cause) : cause;
+          return "end";
+        case "DNAT":
+          packet.destination = { protocol: packet.destination.protocol, ...target.to };
+          packet.translatedBy = cause;
+          return "end";
+        case "SET":
+          continue;
+        default:
+          return target satisfies never;
       }
-      if (target === "MARK") {
-        const [value = 0, mask = 0] = argument.split("/").map(Number);
-        const before = packet.mark;
-        packet.mark = ((before & ~mask) ^ value) >>> 0;
-        if (table === "nat" && packet.mark > before) findings.markedBy = cause;
-      } else if (target === "DNAT") {
-        findings.translations.push(parseHostPort(argument) ?? packet.destination);
-        if (!byChance) return "end";
-      } else if (target === "MASQUERADE") {
-        findings.masqueradedBy = set === undefined ? (findings.markedBy ?? cause) : cause;
-        return "end";
-      } else if (target === "DROP" || target === "REJECT") {
-        findings.stoppedBy ??= cause;
-        return "end";
-      } else if (target === "ACCEPT" || run(target, cause) === "end") return "end";
     }
     return "return";
   };
   run(hook, undefined);
 }
 
-function parseChain(rules: readonly Rule[]): readonly ParsedRule[] {
-  const parsed = parsedChains.get(rules) ?? rules.map((rule) => parseRule(withoutComments(rule)));
-  parsedChains.set(rules, parsed);
-  return parsed;
+function isSetMatch(match: Match): match is Extract<Match, { kind: "set" }> {
+  return match.kind === "set" && !match.negated;
 }
 
-function parseRule(rule: Rule): ParsedRule {
-  const [matches = "", action = ""] = rule.split(/(?:^| )-j /);
-  const words = matches.split(" ");
-  const conditions = words.flatMap((word, index) => {
-    const option = OPTIONS.find((each) => each === word);
-    const [value = "", fields = ""] = words.slice(index + 1);
-    return option ? { option, value, fields, negated: words[index - 1] === "!" } : [];
-  });
-  const [target = "", , argument = ""] = action.split(" ");
-  const set = conditions.find(({ option, negated }) => option === "--match-set" && !negated)?.value;
-  return { rule, conditions, set, target, argument, byChance: /--probability|--update/.test(matches) };
-}
-
-function holds({ option, value, fields }: Condition, packet: Packet, netfilter: Netfilter): boolean {
+function holds(match: Match, packet: Packet, netfilter: Netfilter): boolean {
   const { source, destination, device, balancedBy } = packet;
-  switch (option) {
-    case "-s":
-      return cidrContains(value, source);
-    case "-d":
-      return cidrContains(value, destination.address);
-    case "-i":
-      return device !== undefined && (value.endsWith("+") ? device.startsWith(value.slice(0, -1)) : device === value);
-    case "-p":
-      return value === destination.protocol.toLowerCase();
-    case "--dport":
-      return Number(value) === destination.port;
-    case "--match-set":
-      return isMember(value, fields, packet, netfilter);
-    case "--src-type":
-      return netfilter.isLocal(source);
-    case "--dst-type":
-      return netfilter.isLocal(destination.address);
-    case "--ctstate":
-      return value.split(",").includes("NEW");
-    case "--mark":
-      return (packet.mark & Number(value.split("/")[0])) !== 0;
-    case "--physdev-is-in":
+  switch (match.kind) {
+    case "source":
+      return cidrContains(match.cidr, source);
+    case "destination":
+      return cidrContains(match.cidr, destination.address);
+    case "destination-bits":
+      return maskAddress(destination.address, match.mask) === match.bits;
+    case "in-interface":
+      return match.name.endsWith("+") ? device?.startsWith(match.name.slice(0, -1)) === true : device === match.name;
+    case "protocol":
+      return match.protocol === destination.protocol;
+    case "port":
+      return match.port === destination.port;
+    case "set":
+      return isMember(match.set, match.fields, packet, netfilter);
+    case "local":
+      return netfilter.isLocal(match.side === "src" ? source : destination.address);
+    case "state":
+      return match.states.includes("NEW") || (match.states.includes("DNAT") && packet.translatedBy !== undefined);
+    case "mark":
+      return (packet.mark & match.mask) !== 0;
+    case "bridged":
       return false;
-    case "--ipvs":
-      return balancedBy !== undefined;
-    case "--vaddr":
-      return value === balancedBy?.address;
-    case "--vport":
-      return Number(value) === balancedBy?.port;
-    case "--vproto":
-      return balancedBy !== undefined && Number(value) === PROTOCOL_NUMBERS[balancedBy.protocol];
+    case "ipvs":
+      return balancedBy !== undefined && virtualKey(balancedBy) === virtualKey(match.virtual);
   }
 }
 
-function isMember(set: string, fields: string, { source, destination }: Packet, netfilter: Netfilter): boolean {
-  const port = portMember(fields.startsWith("src") ? { ...destination, address: source } : destination);
-  switch (KNOWN_SETS.get(set)?.spec.type) {
+function isMember(set: KnownSet, fields: SetFields, { source, destination }: Packet, netfilter: Netfilter): boolean {
+  const id = fields.startsWith("src") ? { ...destination, address: source } : destination;
+  switch (set.spec.type) {
     case "bitmap:port":
-      return netfilter.hasMember(set, String(destination.port));
+      return netfilter.hasMember(set, String(id.port));
     case "hash:ip":
-      return netfilter.hasMember(set, destination.address);
+      return netfilter.hasMember(set, id.address);
     case "hash:ip,port":
-      return netfilter.hasMember(set, port);
+      return netfilter.hasMember(set, portMember(id));
     case "hash:ip,port,ip":
-      return netfilter.hasMember(set, `${port},${source}`);
-    case "hash:ip,port,net":
+      return netfilter.hasMember(set, `${portMember(id)},${source}`);
+    case "hash:ip,port,net": {
+      const prefix = `${portMember(id)},`;
       return [...netfilter.members(set)]
-        .filter((member) => member.startsWith(`${port},`))
-        .map((member) => member.slice(port.length + 1))
+        .filter((member) => member.startsWith(prefix))
+        .map((member) => member.slice(prefix.length))
         .some((range) => (range.includes("/") ? cidrContains(range, source) : range === source));
-    case undefined:
-      return false;
+    }
   }
 }

@@ -13,6 +13,7 @@ import {
 import type { InterfaceAddress } from "../model/network.js";
 import type { ClusterView, ServiceKey } from "../model/objects.js";
 import type { ProxySettings } from "../model/settings.js";
+import type { Match } from "./rule.js";
 
 /** Its endpoints are the API server's addresses. */
 export const API_SERVICE: ServiceKey = "default/kubernetes";
@@ -22,28 +23,36 @@ export interface HostFacts {
   /** On every interface but `kube-ipvs0`. */
   readonly addresses: readonly InterfaceAddress[];
   readonly gateways: readonly Address[];
+  /** Of every route, the gateways included. */
+  readonly nextHops?: readonly Address[] | undefined;
   /**
-   * Addresses that were vital when a Service named them. An API server leaves its slice while it restarts, and if every
-   * node bound its address then, it could never come back.
+   * Addresses that were protected when a Service named them. An API server leaves its slice while it restarts, and if
+   * every node made its address local then, it could never come back.
    */
-  readonly formerlyVital?: readonly Address[] | undefined;
+  readonly formerlyProtected?: readonly Address[] | undefined;
+  /** Balancers' addresses that another host has sent packets from. */
+  readonly heard?: readonly Address[] | undefined;
   /** Schedulers that the kernel has refused. */
   readonly missingSchedulers?: readonly string[] | undefined;
 }
 
-/** Plain data in a stable order, so that two can be compared as JSON. */
+/** Plain data in a stable order, so that two can be compared as JSON, but for `nextHops`. */
 export interface NodeFacts {
   readonly settings: ProxySettings;
   readonly families: readonly Family[];
   readonly zone: string | undefined;
   /** At most one per family. */
   readonly nodeIps: readonly Address[];
+  /** All that the Node lists, on an interface or not. */
+  readonly nodeAddresses: readonly Address[];
   readonly podCidrs: readonly Cidr[];
   readonly hostAddresses: readonly Address[];
   readonly localNetworks: readonly Cidr[];
   readonly nodePortAddresses: readonly Address[];
   /** Addresses that this node must go on reaching, each with what it is. */
-  readonly vitalAddresses: Readonly<Record<Address, string>>;
+  readonly protectedAddresses: Readonly<Record<Address, string>>;
+  readonly heardAddresses: readonly Address[];
+  readonly nextHops: ReadonlySet<Address>;
   readonly missingSchedulers: readonly string[];
 }
 
@@ -58,12 +67,12 @@ export function nodeFacts(cluster: ClusterView, host: HostFacts, settings: Proxy
   const networks = usable.filter(({ address, prefixLength }) => prefixLength < hostPrefixLength(familyOf(address)));
 
   const apiEndpoints = cluster.slices(API_SERVICE).flatMap((slice) => slice.endpoints.map(({ address }) => address));
-  const vitalAddresses: Record<Address, string> = {};
-  for (const address of sortedSet(host.formerlyVital ?? []))
-    vitalAddresses[address] = "one that the API server or a gateway had";
-  for (const address of sortedSet(host.gateways)) vitalAddresses[address] = "the default gateway";
+  const protectedAddresses: Record<Address, string> = {};
+  for (const address of sortedSet(host.formerlyProtected ?? []))
+    protectedAddresses[address] = "one that the API server or a gateway had";
+  for (const address of sortedSet(host.gateways)) protectedAddresses[address] = "the default gateway";
   for (const address of sortedSet([...settings.apiServerAddresses, ...apiEndpoints])) {
-    vitalAddresses[address] = "an address of the API server";
+    protectedAddresses[address] = "an address of the API server";
   }
 
   return {
@@ -71,13 +80,16 @@ export function nodeFacts(cluster: ClusterView, host: HostFacts, settings: Proxy
     families: host.families,
     zone: cluster.node?.zone,
     nodeIps,
+    nodeAddresses: cluster.node?.addresses ?? [],
     podCidrs: cluster.node?.podCidrs ?? [],
     hostAddresses,
     localNetworks: sortedSet(networks.map(({ address, prefixLength }) => networkOf(address, prefixLength))),
     nodePortAddresses: hostAddresses.filter(
       (address) => host.families.includes(familyOf(address)) && takesNodePorts(address, nodeIps, settings),
     ),
-    vitalAddresses: Object.fromEntries(Object.entries(vitalAddresses).sort()),
+    protectedAddresses: Object.fromEntries(Object.entries(protectedAddresses).sort()),
+    heardAddresses: settings.semantics === "strict" ? sortedSet(host.heard ?? []) : [],
+    nextHops: new Set(host.nextHops),
     missingSchedulers: sortedSet(host.missingSchedulers ?? []),
   };
 }
@@ -88,25 +100,35 @@ function takesNodePorts(address: Address, nodeIps: readonly Address[], settings:
     settings.nodePortAddresses === "primary"
       ? nodeIps.map((nodeIp) => `${nodeIp}/${hostPrefixLength(familyOf(nodeIp))}`)
       : settings.nodePortAddresses;
-  // As in kube-proxy, a list that says nothing about a family does not restrict it.
   const ranges = wanted.filter((range) => familyOf(range) === family);
-  return ranges.length === 0 || ranges.some((range) => cidrContains(range, address));
+  // In kube-proxy, a list that says nothing about a family does not restrict it.
+  const restricts = settings.semantics === "strict" ? settings.nodePortAddresses.length > 0 : ranges.length > 0;
+  return !restricts || ranges.some((range) => cidrContains(range, address));
 }
 
-/** The iptables match for traffic from pods, or `undefined` if the settings give no way to tell. */
-export function podMatch(node: NodeFacts, family: Family): string | undefined {
+/** The match for traffic from pods that `detectLocalMode` gives, if it gives one. */
+export function configuredPodMatch(node: NodeFacts, family: Family): Match | undefined {
   const detection = node.settings.detectLocal;
-  if (detection.mode === "BridgeInterface") return `-i ${detection.name}`;
-  if (detection.mode === "InterfaceNamePrefix") return `-i ${detection.prefix}+`;
-  const cidrs = detection.mode === "ClusterCIDR" ? detection.cidrs : node.podCidrs;
-  const cidr = cidrs.find((each) => familyOf(each) === family);
-  return cidr === undefined ? undefined : `-s ${cidr}`;
+  switch (detection.mode) {
+    case "BridgeInterface":
+      return { kind: "in-interface", name: detection.name };
+    case "InterfaceNamePrefix":
+      return { kind: "in-interface", name: `${detection.prefix}+` };
+    case "ClusterCIDR":
+      return sourceIn(detection.cidrs, family);
+    case "NodeCIDR":
+      return sourceIn(node.podCidrs, family);
+  }
 }
 
-/** Why an external address must not be made local, if there is a reason besides strict semantics. */
-export function reasonNotToBind(node: NodeFacts, address: Address): string | undefined {
-  const listed = node.settings.neverBind.some((range) => cidrContains(range, address));
-  return node.vitalAddresses[address] ?? (listed ? "listed in --never-bind" : undefined);
+/** The same, or else by the Node's pod ranges. kube-proxy's rules for cluster IPs do not look that far. */
+export function podMatch(node: NodeFacts, family: Family): Match | undefined {
+  return configuredPodMatch(node, family) ?? sourceIn(node.podCidrs, family);
+}
+
+function sourceIn(cidrs: readonly Cidr[], family: Family): Match | undefined {
+  const cidr = cidrs.find((each) => familyOf(each) === family);
+  return cidr === undefined ? undefined : { kind: "source", cidr };
 }
 
 function sortedSet(values: readonly string[]): string[] {

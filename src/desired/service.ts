@@ -1,14 +1,14 @@
 // One Service with its slices, plus the node's facts, gives what the kernel should hold for it.
-import { cidrContains, familyOf, type Address, type Family } from "../model/address.js";
+import { familyOf, type Address, type Family } from "../model/address.js";
 import type { VirtualKey } from "../model/ipvs.js";
 import { serviceKey, type EndpointSlice, type Service, type ServicePort } from "../model/objects.js";
 import { schedulingOf, sliceWarnings } from "./annotations.js";
 import { compact } from "./compact.js";
 import { candidatesFor, select, type Candidate } from "./endpoints.js";
-import { clusterFrontEnd, deliveryOf, externalFrontEnd, type FrontEnd, type PortContext } from "./front-end.js";
-import { reasonNotToBind, type NodeFacts } from "./node.js";
+import { clusterFrontEnd, externalFrontEnds, isOnClusterIp, type FrontEnd, type PortContext } from "./front-end.js";
+import type { NodeFacts } from "./node.js";
 import { portMember, SETS, type SetMember } from "./sets.js";
-import type { ServiceWarning } from "./warnings.js";
+import { frontEndWarnings, type ServiceWarning } from "./warnings.js";
 
 /** What a `healthCheckNodePort` reports. */
 export interface HealthCheck {
@@ -40,7 +40,7 @@ export function desiredService(service: Service, slices: readonly EndpointSlice[
 
   const key = serviceKey(service);
   const warnings = slices.flatMap(sliceWarnings);
-  const scheduling = schedulingOf(service, node, warnings);
+  const scheduling = schedulingOf(service, slices, node, warnings);
   const needsLocal = service.internalPolicy === "Local" || service.externalPolicy === "Local";
   const frontEnds: FrontEnd[] = [];
   for (const clusterIp of service.clusterIps) {
@@ -53,11 +53,11 @@ export function desiredService(service: Service, slices: readonly EndpointSlice[
         local: needsLocal ? select(candidates, "local", node) : NONE,
       };
       const hairpins = hairpinsOf(candidates, port, family);
-      const context = { key, service, port, family, node, scheduling, candidates, selected, hairpins };
-      frontEnds.push(...frontEndsOf(context, clusterIp));
+      const context = { key, service, port, family, clusterIp, node, scheduling, candidates, selected, hairpins };
+      for (const frontEnd of frontEndsOf(context)) frontEnds.push(frontEnd);
     }
   }
-  warnings.push(...addressWarnings(service, frontEnds, node));
+  for (const warning of frontEndWarnings(service, frontEnds, node)) warnings.push(warning);
   return {
     service,
     skipped,
@@ -77,17 +77,17 @@ function reasonToSkip(service: Service, node: NodeFacts): string | undefined {
   return servable ? undefined : "this node does not have its IP family";
 }
 
-function frontEndsOf(context: PortContext, clusterIp: Address): FrontEnd[] {
+function frontEndsOf(context: PortContext): FrontEnd[] {
   const { service, port, family, node } = context;
   const inFamily = (address: Address): boolean => familyOf(address) === family;
   const balancers = service.ingress.filter(({ mode }) => mode === "VIP").map(({ address }) => address);
   const nodeAddresses = port.nodePort === 0 ? NONE : node.nodePortAddresses;
   const external = [
-    ...balancers.filter(inFamily).map((address) => externalFrontEnd(context, "load-balancer", address)),
-    ...service.externalIps.filter(inFamily).map((address) => externalFrontEnd(context, "external-ip", address)),
-    ...nodeAddresses.filter(inFamily).map((address) => externalFrontEnd(context, "node-port", address)),
+    ...balancers.filter(inFamily).flatMap((address) => externalFrontEnds(context, "load-balancer", address)),
+    ...service.externalIps.filter(inFamily).flatMap((address) => externalFrontEnds(context, "external-ip", address)),
+    ...nodeAddresses.filter(inFamily).flatMap((address) => externalFrontEnds(context, "node-port", address)),
   ];
-  return [clusterFrontEnd(context, clusterIp, external.length > 0 || port.nodePort !== 0), ...external];
+  return [clusterFrontEnd(context, external.length > 0 || port.nodePort !== 0), ...external];
 }
 
 /** A pod that is balanced onto itself must see the packet come from elsewhere. */
@@ -107,7 +107,7 @@ function mergeRepeats(frontEnds: readonly FrontEnd[]): readonly FrontEnd[] {
   for (const frontEnd of frontEnds) {
     const first = byKey.get(frontEnd.key);
     if (first === undefined) byKey.set(frontEnd.key, frontEnd);
-    else if (first.port === frontEnd.port && first.kind !== "cluster-ip") {
+    else if (first.port === frontEnd.port && first.kind !== frontEnd.kind && !isOnClusterIp(first)) {
       byKey.set(first.key, { ...first, members: [...first.members, ...frontEnd.members] });
     }
   }
@@ -126,26 +126,4 @@ function healthCheckOf(service: Service, frontEnds: readonly FrontEnd[]): Health
     localEndpoints[family] = new Set(ready.map(({ address }) => address)).size;
   }
   return { port: service.healthCheckNodePort, localEndpoints };
-}
-
-function addressWarnings(service: Service, frontEnds: readonly FrontEnd[], node: NodeFacts): ServiceWarning[] {
-  const external = frontEnds.filter(({ kind, delivery }) => kind !== "cluster-ip" && delivery !== "host");
-  if (external.length === 0) return [];
-  return [...new Set(external.map(({ virtual }) => virtual.address))].flatMap((address): ServiceWarning[] => {
-    const onlyItsPorts = "it is left unbound, and only the Service's ports are taken";
-    const reason = reasonNotToBind(node, address);
-    if (reason !== undefined)
-      return [{ reason: "AddressLeftUnbound", message: `${address} is ${reason}: ${onlyItsPorts}` }];
-
-    // A balancer's address on the local network is usual. An external IP there is often another node's.
-    const nearby =
-      service.externalIps.includes(address) && node.localNetworks.some((net) => cidrContains(net, address));
-    if (!nearby) return [];
-    const effect =
-      deliveryOf(address, node) === "bound"
-        ? "it is bound here, so this node cannot reach such a host; see --never-bind"
-        : onlyItsPorts;
-    const message = `external IP ${address} is on this node's network and may belong to another host: ${effect}`;
-    return [{ reason: "AddressOnLocalNetwork", message }];
-  });
 }

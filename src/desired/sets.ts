@@ -14,15 +14,12 @@ export const STANDARD_MAX_ELEMENTS = 65536;
 
 const LONGEST_SET_NAME = 31;
 
-/**
- * In the order in which members are added. What admits comes before what blocks, and a firewall before the external
- * front ends, whose membership is what captures an unbound address.
- */
+/** In the order in which members are added: source ranges come before the firewall that consults them. */
 const CATALOGUE = {
   loopBack: ["KUBE-LOOP-BACK", "hash:ip,port,ip"],
   clusterIp: ["KUBE-CLUSTER-IP", "hash:ip,port"],
-  /** Front ends whose in-cluster clients go round IPVS. */
-  detoured: [`${OWN_PREFIX}DETOURED`, "hash:ip,port"],
+  /** Virtual servers on a cluster IP that only DNAT may lead to. */
+  sparePort: [`${OWN_PREFIX}SPARE-PORTS`, "hash:ip,port"],
   sourceCidr: ["KUBE-LOAD-BALANCER-SOURCE-CIDR", "hash:ip,port,net"],
   sourceIp: ["KUBE-LOAD-BALANCER-SOURCE-IP", "hash:ip,port,ip"],
   firewalled: ["KUBE-LOAD-BALANCER-FW", "hash:ip,port"],
@@ -41,17 +38,22 @@ const CATALOGUE = {
   nodePortUDP: ["KUBE-NODE-PORT-UDP", "bitmap:port"],
   nodePortSCTP: ["KUBE-NODE-PORT-SCTP-HASH", "hash:ip,port"],
   healthCheck: ["KUBE-HEALTH-CHECK-NODE-PORT", "bitmap:port"],
-  /** Unbound front ends with no endpoint. */
-  refusing: [`${OWN_PREFIX}REFUSING`, "hash:ip,port"],
-  /** A record, which no rule reads: the vital addresses that Services name. See `HostFacts.formerlyVital`. */
-  vital: [`${OWN_PREFIX}VITAL`, "hash:ip"],
-  bound: ["KUBE-IPVS-IPS", "hash:ip"],
+  /** Local front ends whose pods and node are sent by DNAT to every endpoint. */
+  inCluster: [`${OWN_PREFIX}DETOURED`, "hash:ip,port"],
+  /** The ports that DNAT takes from addresses that are not local. */
+  dnat: [`${OWN_PREFIX}DNAT`, "hash:ip,port"],
+  /** The kernel fills this one, with the local addresses that another host has sent from. */
+  senders: [`${OWN_PREFIX}SENDERS`, "hash:ip"],
+  /** No rule reads these two. They carry `HostFacts.heard` and `formerlyProtected` across a restart. */
+  heard: [`${OWN_PREFIX}HEARD`, "hash:ip"],
+  protected: [`${OWN_PREFIX}VITAL`, "hash:ip"],
+  localAddress: ["KUBE-IPVS-IPS", "hash:ip"],
 } as const satisfies Record<string, readonly [string, SetType]>;
 
 export type SetRole = keyof typeof CATALOGUE;
 
-/** A front end that is in none of these is rejected if its address is bound, and is not captured if it is unbound. */
-export const ENTRANCES: readonly SetRole[] = ["loadBalancer", "clusterIp", "externalIp", "externalIpLocal"];
+/** On an address that we made local, a port that is in none of these is rejected. */
+export const FRONT_END_SETS: readonly SetRole[] = ["loadBalancer", "clusterIp", "externalIp", "externalIpLocal"];
 
 export interface KnownSet {
   readonly name: string;
@@ -60,8 +62,12 @@ export interface KnownSet {
   readonly family: Family;
   readonly spec: SetSpec;
   readonly own: boolean;
-  /** Membership takes traffic past masquerading or past IPVS, so it is added late and deleted early. */
-  readonly exempts: boolean;
+  /** What a member does for its front end, which decides when it may be added and deleted. */
+  readonly effect:
+    | "prerequisite" // The front end must not serve without it.
+    | "range" // The same, and a surplus one admits clients.
+    | "exemption" // Its clients are not masqueraded.
+    | "dnat"; // Its packets go to a chain of DNAT rules.
 }
 
 export interface SetMember {
@@ -73,8 +79,13 @@ function define(role: SetRole, family: Family): KnownSet {
   const [base, type] = CATALOGUE[role];
   const name = family === "IPv4" ? base : base.replace(/^(KUBE|IPVS-PROXY)-/, "$1-6-").slice(0, LONGEST_SET_NAME);
   const spec = type === "bitmap:port" ? { name, type } : { name, type, family, maxElements: STANDARD_MAX_ELEMENTS };
-  const exempts = role === "detoured" || role === "loadBalancerLocal" || role.startsWith("nodePortLocal");
-  return { name, role, family, spec, own: base.startsWith(OWN_PREFIX), exempts };
+  return { name, role, family, spec, own: base.startsWith(OWN_PREFIX), effect: effectOf(role) };
+}
+
+function effectOf(role: SetRole): KnownSet["effect"] {
+  if (role === "sourceCidr" || role === "sourceIp") return "range";
+  if (role === "loadBalancerLocal" || role.startsWith("nodePortLocal")) return "exemption";
+  return role === "inCluster" || role === "dnat" ? "dnat" : "prerequisite";
 }
 
 function defineAll(family: Family): Readonly<Record<SetRole, KnownSet>> {
@@ -108,12 +119,8 @@ export function networkMember(id: VirtualId, range: Cidr): Member {
   return `${portMember(id)},${range.endsWith(host) ? range.slice(0, -host.length) : range}`;
 }
 
-export function isRanges({ role }: KnownSet): boolean {
-  return role === "sourceCidr" || role === "sourceIp";
-}
-
 /** The front end that a source range is for, as a member of the firewall's set. */
-export function subjectOfRange(member: Member): Member {
+export function frontEndOfRange(member: Member): Member {
   return member.slice(0, member.lastIndexOf(","));
 }
 

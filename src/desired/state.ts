@@ -5,11 +5,12 @@ import type { VirtualKey } from "../model/ipvs.js";
 import type { ClusterView, ServiceKey } from "../model/objects.js";
 import type { ProxySettings } from "../model/settings.js";
 import { Claims } from "./claims.js";
-import type { FrontEnd, Need } from "./front-end.js";
+import type { FrontEndRule } from "./front-end-rules.js";
+import { isOnClusterIp, type FrontEnd } from "./front-end.js";
 import { nodeFacts, type HostFacts, type NodeFacts } from "./node.js";
 import { Scope } from "./scope.js";
 import { desiredService, type DesiredService } from "./service.js";
-import { SETS, type KnownSet } from "./sets.js";
+import { SETS, type KnownSet, type SetRole } from "./sets.js";
 import type { ServiceWarning } from "./warnings.js";
 
 /** What a node should hold, from scratch. It does no I/O, reads no clock and ignores the order of its input. */
@@ -21,9 +22,12 @@ export function desiredState(cluster: ClusterView, host: HostFacts, settings: Pr
 }
 
 export class DesiredState {
-  /** The addresses wanted on kube-ipvs0, and those wanted in the capture table. */
+  /** The addresses of front ends, by their `Delivery`. */
   readonly bound = new Claims();
-  readonly captured = new Claims();
+  readonly routed = new Claims();
+  readonly dnat = new Claims();
+  /** The virtual servers that DNAT rules lead to, each claimed by the front ends that have such a rule. */
+  readonly dnatTargets = new Claims();
   /** Goes up whenever the rules may have changed. */
   rulesRevision = 0;
 
@@ -32,7 +36,7 @@ export class DesiredState {
   private readonly claimants = new Map<VirtualKey, readonly FrontEnd[]>();
   private readonly withRules = new Map<VirtualKey, FrontEnd>();
   private readonly members = new Map<KnownSet, Claims>();
-  private readonly needs = { IPv4: new Claims<Need>(), IPv6: new Claims<Need>() };
+  private readonly needs = { IPv4: new Claims<SetRole>(), IPv6: new Claims<SetRole>() };
 
   constructor(private facts: NodeFacts) {}
 
@@ -56,11 +60,36 @@ export class DesiredState {
     return this.claimants.get(key)?.[0];
   }
 
-  /** Those that have rules of their own, sorted. */
-  frontEndsWithRules(family: Family): FrontEnd[] {
-    return [...this.withRules.values()]
-      .filter((each) => each.family === family)
-      .sort((a, b) => (a.key < b.key ? -1 : 1));
+  /** Sorted by front end. A rule that several share comes once, with the first of them. */
+  frontEndRules(family: Family): readonly { frontEnd: FrontEnd; rule: FrontEndRule }[] {
+    const frontEnds = [...this.withRules.values()].filter((each) => each.family === family);
+    const byId = new Map<string, { frontEnd: FrontEnd; rule: FrontEndRule }>();
+    for (const frontEnd of frontEnds.sort((a, b) => (a.key < b.key ? -1 : 1))) {
+      for (const rule of frontEnd.rules) if (!byId.has(rule.id)) byId.set(rule.id, { frontEnd, rule });
+    }
+    return [...byId.values()];
+  }
+
+  /** The front ends that are served and hold a claim on this thing. */
+  frontEndsOf(claims: Claims, thing: string): FrontEnd[] {
+    const frontEnds: FrontEnd[] = [];
+    for (const key of claims.ownersOf(thing)) {
+      const frontEnd = this.frontEnd(key);
+      if (frontEnd) frontEnds.push(frontEnd);
+    }
+    return frontEnds;
+  }
+
+  /** Those on an address that is not the host's. */
+  frontEndsAt(address: Address): FrontEnd[] {
+    return this.frontEndsOf(this.bound, address).concat(
+      this.frontEndsOf(this.routed, address),
+      this.frontEndsOf(this.dnat, address),
+    );
+  }
+
+  makesLocal(address: Address): boolean {
+    return this.bound.has(address) || this.routed.has(address);
   }
 
   ownerOf(key: VirtualKey): ServiceKey | undefined {
@@ -83,10 +112,9 @@ export class DesiredState {
     return claims;
   }
 
-  /** What needs nothing in particular is always needed. */
-  hasNeed(family: Family, need: Need | undefined): boolean {
-    if (need === undefined) return true;
-    return this.needs[family].has(need) || (need !== "capture" && this.membersOf(SETS[family][need]).size > 0);
+  /** Whether the rules for a set are wanted. Those for no set always are. */
+  hasNeed(family: Family, need: SetRole | undefined): boolean {
+    return need === undefined || this.needs[family].has(need) || this.membersOf(SETS[family][need]).size > 0;
   }
 
   warningsOf(key: ServiceKey): ServiceWarning[] {
@@ -95,8 +123,7 @@ export class DesiredState {
     for (const frontEnd of desired?.frontEnds ?? []) {
       const winner = this.frontEnd(frontEnd.key);
       if (winner === undefined || winner === frontEnd) continue;
-      const why =
-        winner.kind === "cluster-ip" && frontEnd.kind !== "cluster-ip" ? "owns that cluster IP" : "came first";
+      const why = isOnClusterIp(winner) && !isOnClusterIp(frontEnd) ? "owns that cluster IP" : "came first";
       const message = `it does not get ${frontEnd.key}: it goes to ${winner.service}, which ${why}`;
       warnings.push({ reason: "AddressConflict", message });
     }
@@ -110,6 +137,7 @@ export class DesiredState {
       if (service.internalPolicy !== "Local" && service.externalPolicy !== "Local") continue;
       const counted = new Set<string>();
       for (const { kind, family, candidates, reach, reals } of frontEnds) {
+        if (kind === "spare-port") continue;
         const side = kind === "cluster-ip" ? "internal" : "external";
         const policy = side === "internal" ? service.internalPolicy : service.externalPolicy;
         const servedHere = reach === "local" && reals.length > 0;
@@ -121,10 +149,15 @@ export class DesiredState {
     return counts;
   }
 
-  /** True if the facts differ, in which case every Service must be updated. */
+  /** True if the facts differ in a way that matters, in which case every Service must be updated. */
   setNode(facts: NodeFacts, changes: Scope): boolean {
-    if (JSON.stringify(facts) === JSON.stringify(this.facts)) return false;
+    const before = this.facts;
     this.facts = facts;
+    // Next hops come and go with every node of the cluster, and hardly ever are a Service's address.
+    const matters = (hop: Address): boolean =>
+      before.nextHops.has(hop) !== facts.nextHops.has(hop) && (this.routed.has(hop) || this.dnat.has(hop));
+    if (JSON.stringify(facts) === JSON.stringify(before) && ![...before.nextHops, ...facts.nextHops].some(matters))
+      return false;
     for (const family of facts.families) this.rulesChanged(family, changes);
     return true;
   }
@@ -138,13 +171,13 @@ export class DesiredState {
     else this.byService.set(key, desired);
 
     // New claims go in before old ones come out, so that what both want is never seen to change.
-    const rivals: ServiceKey[] = [];
-    for (const frontEnd of desired?.frontEnds ?? []) this.reclaim(frontEnd.key, key, frontEnd, changes, rivals);
+    const conflicting: ServiceKey[] = [];
+    for (const frontEnd of desired?.frontEnds ?? []) this.reclaim(frontEnd.key, key, frontEnd, changes, conflicting);
     for (const frontEnd of before) {
       if (this.claimants.get(frontEnd.key)?.includes(frontEnd))
-        this.reclaim(frontEnd.key, key, undefined, changes, rivals);
+        this.reclaim(frontEnd.key, key, undefined, changes, conflicting);
     }
-    return rivals;
+    return conflicting;
   }
 
   private reclaim(
@@ -152,11 +185,11 @@ export class DesiredState {
     service: ServiceKey,
     claim: FrontEnd | undefined,
     changes: Scope,
-    rivals: ServiceKey[],
+    conflicting: ServiceKey[],
   ): void {
     const previous = this.frontEnd(key);
     const others = this.claimants.get(key)?.filter((other) => other.service !== service) ?? [];
-    for (const other of others) rivals.push(other.service);
+    for (const other of others) conflicting.push(other.service);
     const claimants = claim === undefined ? others : others.concat(claim).sort((a, b) => this.precedence(a, b));
     const [winner] = claimants;
     if (winner === undefined) this.claimants.delete(key);
@@ -166,7 +199,7 @@ export class DesiredState {
     changes.addVirtual(key, (winner ?? previous)?.service);
     if (winner) this.account(winner, "acquire", changes);
     if (previous) this.account(previous, "release", changes);
-    if (winner && (winner.nodeBlock !== undefined || winner.detour)) this.withRules.set(key, winner);
+    if (winner && winner.rules.length > 0) this.withRules.set(key, winner);
     else this.withRules.delete(key);
     const family = (winner ?? previous)?.family;
     if (family && ownRules(winner) !== ownRules(previous)) this.rulesChanged(family, changes);
@@ -175,21 +208,23 @@ export class DesiredState {
   /** The same on every node: a cluster IP's owner, then the older Service, then the first by name. */
   private precedence(a: FrontEnd, b: FrontEnd): number {
     const age = ({ service }: FrontEnd): number => this.byService.get(service)?.service.createdAt ?? Number.MAX_VALUE;
-    const ownsAddress = Number(b.kind === "cluster-ip") - Number(a.kind === "cluster-ip");
+    const ownsAddress = Number(isOnClusterIp(b)) - Number(isOnClusterIp(a));
     return ownsAddress || age(a) - age(b) || (a.service < b.service ? -1 : 1);
   }
 
+  /** Only what is released is marked. The planner finds the rest from the front end that wants it. */
   private account(frontEnd: FrontEnd, action: "acquire" | "release", changes: Scope): void {
     const { key, service, family, delivery, virtual } = frontEnd;
     const sizeAtTurn = action === "acquire" ? 1 : 0;
     for (const { set, member } of frontEnd.members) {
       const claims = this.membersOf(set);
       if (!claims[action](member, key)) continue;
-      changes.addMember(set, member, service);
+      if (action === "release") changes.addMember(set, member, service);
       if (claims.size === sizeAtTurn) this.rulesChanged(family, changes);
     }
     for (const need of frontEnd.needs) if (this.needs[family][action](need, key)) this.rulesChanged(family, changes);
-    if (delivery !== "host" && this[delivery][action](virtual.address, key))
+    for (const { dnat } of frontEnd.rules) if (dnat) this.dnatTargets[action](dnat.target, key);
+    if (delivery !== "host" && this[delivery][action](virtual.address, key) && action === "release")
       changes.addAddress(virtual.address, service);
   }
 
@@ -200,6 +235,5 @@ export class DesiredState {
 }
 
 function ownRules(frontEnd: FrontEnd | undefined): string {
-  const detour = frontEnd?.detour;
-  return (frontEnd?.nodeBlock ?? "") + (detour ? detour.dispatch + detour.rules.join() : "");
+  return frontEnd?.rules.map(({ id }) => id).join() ?? "";
 }

@@ -1,32 +1,29 @@
 import type { Family } from "../model/address.js";
-import type { Rule, Table, TableName } from "../model/iptables.js";
-import { DISPATCH_CHAIN, JUMPS, NODE_BLOCK_CHAIN, sharedChains } from "./rules.js";
+import type { TableName } from "../model/iptables.js";
+import { JUMPS, sharedChains } from "./chains.js";
+import type { RuleSpec } from "./rule.js";
 import type { DesiredState } from "./state.js";
 
+type Tables = Record<TableName, Map<string, RuleSpec[]>>;
+
 /** One family's rules as they would stand on a node with no other program's. */
-export function desiredTables(desired: DesiredState, family: Family): Record<TableName, Table> {
-  const tables: Record<TableName, Map<string, Rule[]>> = {
-    raw: new Map(),
-    mangle: new Map(),
-    nat: new Map(),
-    filter: new Map(),
-  };
+export function desiredTables(desired: DesiredState, family: Family): Tables {
+  const tables: Tables = { raw: new Map(), mangle: new Map(), nat: new Map(), filter: new Map() };
   for (const { table, name, need, rules } of sharedChains(desired.node, family)) {
     if (!desired.hasNeed(family, need)) continue;
-    const wanted = rules.filter((each) => each.eager === true || desired.hasNeed(family, each.need));
+    const wanted = rules?.filter((each) => each.eager === true || desired.hasNeed(family, each.need)) ?? [];
     tables[table].set(
       name,
-      wanted.map(({ rule }) => rule),
+      wanted.map(({ spec }) => spec),
     );
   }
-  for (const { table, from, to, rule } of JUMPS) {
-    if (tables[table].has(to)) tables[table].set(from, [rule, ...(tables[table].get(from) ?? [])]);
+  for (const { table, from, to, spec } of JUMPS) {
+    if (tables[table].has(to)) tables[table].set(from, [spec, ...(tables[table].get(from) ?? [])]);
   }
-  for (const { nodeBlock, detour } of desired.frontEndsWithRules(family)) {
-    if (nodeBlock !== undefined) tables.filter.get(NODE_BLOCK_CHAIN)?.push(nodeBlock);
-    if (detour === undefined) continue;
-    tables.nat.get(DISPATCH_CHAIN)?.push(detour.dispatch);
-    tables.nat.set(detour.chain, [...detour.rules]);
+  for (const { rule } of desired.frontEndRules(family)) {
+    const rules = tables[rule.table].get(rule.chain) ?? [];
+    tables[rule.table].set(rule.chain, rules);
+    rules.push(rule.spec);
   }
   return tables;
 }

@@ -1,11 +1,15 @@
 // Whether a connection is admitted and masqueraded. The answer comes from running the very rules that we write.
-import { cidrContains, type Address, type Family } from "../model/address.js";
-import { realKey, type RealId, type RealKey, type VirtualId } from "../model/ipvs.js";
-import type { FrontEnd } from "./front-end.js";
-import { traverse, type Cause, type Findings, type Netfilter, type Packet } from "./netfilter.js";
-import { KNOWN_SETS } from "./sets.js";
+import { cidrContains, familyOf, type Address } from "../model/address.js";
+import { realKey, virtualKey, type RealKey, type RealServer, type VirtualId } from "../model/ipvs.js";
+import { traverse, type Cause, type Netfilter, type Packet } from "./netfilter.js";
 import type { DesiredState } from "./state.js";
 import { desiredTables } from "./tables.js";
+
+/** One family of a node, desired or real. */
+export interface Dataplane extends Netfilter {
+  /** None if there is no such virtual server. */
+  realsOf(virtual: VirtualId): readonly RealServer[];
+}
 
 export interface Trace {
   /** Whether the sender is this node itself. */
@@ -14,55 +18,50 @@ export interface Trace {
   readonly stoppedBy: Cause | undefined;
   /** The rule that let it through the source ranges, where there are any. */
   readonly admittedBy: Cause | undefined;
-  /** DNAT chooses the endpoint, and IPVS never sees the connection. */
-  readonly detoured: boolean;
-  /** The packet's mark when it is routed. */
-  readonly mark: number;
+  /** The virtual server that DNAT sends it to, if any does. */
+  readonly translatedTo: VirtualId | undefined;
   /** Where it may go. Empty if it is stopped, or if there are no endpoints. */
   readonly destinations: readonly { readonly real: RealKey; readonly masqueradedBy: Cause | undefined }[];
 }
 
-export function traceSource(desired: DesiredState, frontEnd: FrontEnd, source: Address): Trace {
-  const reals = frontEnd.reals.filter(({ weight }) => weight > 0);
-  return trace(
-    desiredNetfilter(desired, frontEnd.family),
-    frontEnd.virtual,
-    reals,
-    source,
-    likelyDevice(desired, source),
-  );
+export function traceDesired(desired: DesiredState, destination: VirtualId, source: Address): Trace {
+  const tables = desiredTables(desired, familyOf(destination.address));
+  const dataplane: Dataplane = {
+    chain: (table, name) => tables[table].get(name),
+    hasMember: (set, member) => desired.membersOf(set).has(member),
+    members: (set) => desired.membersOf(set).things(),
+    isLocal: (address) => desired.makesLocal(address) || desired.node.hostAddresses.includes(address),
+    realsOf: (virtual) => desired.frontEnd(virtualKey(virtual))?.reals ?? [],
+  };
+  return trace(dataplane, destination, source, likelyDevice(desired, source));
 }
 
-/** `reals` are those that the virtual server would choose among. */
-export function trace(
-  netfilter: Netfilter,
-  virtual: VirtualId,
-  reals: readonly RealId[],
-  source: Address,
-  device?: string,
-): Trace {
-  const fromNode = netfilter.isLocal(source);
-  const packet: Packet = { source, destination: virtual, device, balancedBy: undefined, mark: 0 };
-  const findings: Findings = { translations: [] };
-  const tables = ["raw", "mangle", "nat"] as const;
-  for (const table of tables) traverse(netfilter, table, fromNode ? "OUTPUT" : "PREROUTING", packet, findings);
-  const detoured = findings.translations.length > 0;
-  // IPVS takes an arriving packet after the filter table, and the node's own before it.
-  if (!fromNode && !detoured) traverse(netfilter, "filter", "INPUT", packet, findings);
+export function trace(dataplane: Dataplane, destination: VirtualId, source: Address, device?: string): Trace {
+  const fromNode = dataplane.isLocal(source);
+  const packet: Packet = { source, destination, device, mark: 0 };
+  for (const table of ["raw", "nat"] as const) traverse(dataplane, table, fromNode ? "OUTPUT" : "PREROUTING", packet);
+  const virtual = packet.destination;
+  // IPVS takes the node's own packet before the filter table. It takes an arriving one after it, and only in INPUT.
+  const reachesIpvs = fromNode || dataplane.isLocal(virtual.address);
+  if (!fromNode) traverse(dataplane, "filter", reachesIpvs ? "INPUT" : "FORWARD", packet);
 
-  const targets = new Map((detoured ? findings.translations : reals).map((real) => [realKey(real), real]));
-  const destinations = [...targets].map(([real, { address, port }]) => {
-    const destination = { protocol: virtual.protocol, address, port };
-    const onward = { ...packet, destination, balancedBy: detoured ? undefined : virtual };
-    const later: Findings = { ...findings };
-    traverse(netfilter, "filter", detoured && !fromNode ? "FORWARD" : "OUTPUT", onward, later);
+  const reals = reachesIpvs ? dataplane.realsOf(virtual).filter(({ weight }) => weight > 0) : [];
+  const destinations = reals.map(({ address, port }) => {
+    const onward: Packet = { ...packet, destination: { ...virtual, address, port }, balancedBy: virtual };
+    traverse(dataplane, "filter", "OUTPUT", onward);
     // A packet that IPVS delivers to this very host never passes POSTROUTING.
-    if (fromNode || !netfilter.isLocal(address)) traverse(netfilter, "nat", "POSTROUTING", onward, later);
-    findings.stoppedBy ??= later.stoppedBy;
-    return { real, masqueradedBy: later.masqueradedBy };
+    if (fromNode || !dataplane.isLocal(address)) traverse(dataplane, "nat", "POSTROUTING", onward);
+    packet.stoppedBy ??= onward.stoppedBy;
+    return { real: realKey(onward.destination), masqueradedBy: onward.masqueradedBy };
   });
-  const { stoppedBy, admittedBy } = findings;
-  return { fromNode, stoppedBy, admittedBy, detoured, mark: packet.mark, destinations: stoppedBy ? [] : destinations };
+  const { stoppedBy, admittedBy, translatedBy } = packet;
+  return {
+    fromNode,
+    stoppedBy,
+    admittedBy,
+    translatedTo: translatedBy && virtual,
+    destinations: stoppedBy ? [] : destinations,
+  };
 }
 
 /** Where pods are told by their interface, an address in this node's pod range is taken to be a pod's. */
@@ -72,18 +71,4 @@ function likelyDevice({ node }: DesiredState, source: Address): string | undefin
     return undefined;
   if (detection.mode === "BridgeInterface") return detection.name;
   return detection.mode === "InterfaceNamePrefix" ? detection.prefix : undefined;
-}
-
-function desiredNetfilter(desired: DesiredState, family: Family): Netfilter {
-  const tables = desiredTables(desired, family);
-  const claimsOn = (name: string): ReturnType<DesiredState["membersOf"]> | undefined => {
-    const set = KNOWN_SETS.get(name);
-    return set && desired.membersOf(set);
-  };
-  return {
-    chain: (table, name) => tables[table].get(name),
-    hasMember: (set, member) => claimsOn(set)?.has(member) === true,
-    members: (set) => claimsOn(set)?.things() ?? [],
-    isLocal: (address) => desired.bound.has(address) || desired.node.hostAddresses.includes(address),
-  };
 }

@@ -1,6 +1,79 @@
-/** Something about a Service that its owner should hear of. The reason is fit for a Kubernetes event. */
+// What a Service's owner should hear of, beyond its annotations.
+import { familyOf } from "../model/address.js";
+import type { Service } from "../model/objects.js";
+import { isOnLocalNetwork, protectionOf } from "./delivery.js";
+import { isOnClusterIp, type FrontEnd } from "./front-end.js";
+import { podMatch, type NodeFacts } from "./node.js";
+import { portMember } from "./sets.js";
+
+/** The reason is fit for a Kubernetes event. */
 export interface ServiceWarning {
   readonly reason:
-    "InvalidAnnotation" | "AddressLeftUnbound" | "AddressOnLocalNetwork" | "AddressConflict" | "NoClusterIP";
+    | "InvalidAnnotation"
+    | "WeightsIgnored"
+    | "AddressLeftUnbound"
+    | "AddressOnLocalNetwork"
+    | "AddressConflict"
+    | "NoClusterIP"
+    | "NoSparePort"
+    | "PodsNotDetected"
+    | "SourceRangesIgnored"
+    | "SourceRangesOfOneFamily";
   readonly message: string;
 }
+
+export function frontEndWarnings(service: Service, frontEnds: readonly FrontEnd[], node: NodeFacts): ServiceWarning[] {
+  const external = frontEnds.filter((frontEnd) => !isOnClusterIp(frontEnd));
+  if (external.length === 0) return [];
+  const all = external.flatMap((frontEnd) =>
+    [aboutAddress, aboutSourceRanges, aboutPods, aboutSparePorts].flatMap(
+      (check) => check(frontEnd, service, node) ?? [],
+    ),
+  );
+  return [...new Map(all.map((warning) => [warning.message, warning])).values()];
+}
+
+type Check = (frontEnd: FrontEnd, service: Service, node: NodeFacts) => ServiceWarning | undefined;
+
+const aboutAddress: Check = ({ virtual: { address }, delivery, kind }, _service, node) => {
+  if (delivery === "host") return undefined;
+  const onlyItsPorts = "it is left unbound, and only the Service's ports are taken";
+  const protection = protectionOf(address, node);
+  if (protection !== undefined) {
+    return { reason: "AddressLeftUnbound", message: `${address} is ${protection}: ${onlyItsPorts}` };
+  }
+  // A balancer's address on the local network is usual. An external IP there is often another node's.
+  if (kind !== "external-ip" || !isOnLocalNetwork(address, node)) return undefined;
+  const effect =
+    delivery === "bound" ? "it is bound here, so this node cannot reach such a host; see --never-bind" : onlyItsPorts;
+  const message = `external IP ${address} is on this node's network and may belong to another host: ${effect}`;
+  return { reason: "AddressOnLocalNetwork", message };
+};
+
+const aboutSourceRanges: Check = ({ kind, family, virtual: { address } }, { sourceRanges, ingress }, { settings }) => {
+  if (sourceRanges.length === 0 || kind === "node-port") return undefined;
+  if (!ingress.some((each) => each.address === address && each.mode === "VIP")) {
+    const message = `external IP ${address} admits everyone: loadBalancerSourceRanges cover only a load balancer's addresses`;
+    return { reason: "SourceRangesIgnored", message };
+  }
+  if (sourceRanges.some((range) => familyOf(range) === family)) return undefined;
+  const admitted = settings.semantics === "strict" ? "nobody" : "everyone";
+  const message = `${address} admits ${admitted}: loadBalancerSourceRanges has no ${family} range`;
+  return { reason: "SourceRangesOfOneFamily", message };
+};
+
+const aboutPods: Check = ({ family }, { externalPolicy }, node) => {
+  if (externalPolicy !== "Local" || node.settings.semantics !== "strict" || podMatch(node, family)) return undefined;
+  const message =
+    `neither clusterCIDR nor the Node's podCIDRs tell ${family} pods from outside clients, so a node with no endpoint ` +
+    "serves everyone despite externalTrafficPolicy Local; set clusterCIDR or detectLocalMode";
+  return { reason: "PodsNotDetected", message };
+};
+
+const aboutSparePorts: Check = ({ delivery, virtual, members }) => {
+  const member = portMember(virtual);
+  if (delivery !== "dnat" || members.some((each) => each.set.role === "dnat" && each.member === member))
+    return undefined;
+  const message = `${virtual.address} is not served: with a Local policy, the Service has too many ports to leave spare ones`;
+  return { reason: "NoSparePort", message };
+};

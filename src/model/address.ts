@@ -69,6 +69,15 @@ export function cidrContains(cidr: Cidr, address: Address): boolean {
   return true;
 }
 
+/** Keeps the bits that are set in `mask`, which need not be a prefix. */
+export function maskAddress(address: Address, mask: Address): Address {
+  const bytes = new Uint8Array(32);
+  const length = writeAddress(address, bytes, 0);
+  writeAddress(mask, bytes, 16);
+  const kept = bytes.subarray(0, length).map((byte, index) => byte & (bytes[16 + index] ?? 0));
+  return readAddress(familyOf(address), kept, 0);
+}
+
 export function isLoopback(address: Address): boolean {
   return address === "::1" || address.startsWith("127.");
 }

@@ -13,6 +13,18 @@ export function withoutComments(rule: Rule): string {
   return rule.includes("-m comment") ? rule.replace(COMMENT, "").trimEnd() : rule;
 }
 
+/** A rule's text without comments, cut where its target begins. Two rules with equal matches take the same packets. */
+export function splitRule(rule: Rule): [matches: string, target: string] {
+  const text = withoutComments(rule);
+  const at = text.lastIndexOf("-j ");
+  return at < 0 ? [text, ""] : [text.slice(0, at), text.slice(at)];
+}
+
+/** The kernel refuses to destroy a set that any program's rule names. */
+export function namesSet(rule: Rule, set: string): boolean {
+  return rule.includes(`-set ${set} `);
+}
+
 export function targetOf(rule: Rule): string | undefined {
   return /(?:^| )-[jg] (\S+)/.exec(withoutComments(rule))?.[1];
 }

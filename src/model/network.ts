@@ -3,8 +3,21 @@ import type { Address, Family } from "./address.js";
 /** The dummy device that holds Service addresses. Calico looks for this very name. */
 export const SERVICE_DEVICE = "kube-ipvs0";
 
-/** The routing table that delivers unbound Service addresses to IPVS. */
-export const CAPTURE_TABLE = 18790;
+/** The kernel's `local` table. An address that has a route there is local, as if it were bound. */
+export const LOCAL_TABLE = 255;
+
+/** Where version 0.1 had its routes for unbound addresses, which a packet mark led to. */
+export const FWMARK_TABLE = 18790;
+
+export interface NextHop {
+  readonly address: Address;
+  /** Of a default route. */
+  readonly isGateway: boolean;
+}
+
+export function gatewaysOf(nextHops: readonly NextHop[]): Address[] {
+  return nextHops.filter(({ isGateway }) => isGateway).map(({ address }) => address);
+}
 
 export interface Link {
   readonly name: string;
@@ -29,6 +42,6 @@ export interface MarkRule {
 export interface RoutingTable {
   /** The mark rules that look this table up. */
   readonly rules: readonly MarkRule[];
-  /** Its `local ADDRESS dev lo` host routes. */
+  /** Its `local ADDRESS dev lo` host routes. Of the local table, only those that `add-local-route` made. */
   readonly localAddresses: readonly Address[];
 }

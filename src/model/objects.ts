@@ -58,7 +58,8 @@ export interface Endpoint {
   readonly address: Address;
   readonly nodeName: string | undefined;
   readonly ready: boolean;
-  readonly serving: boolean;
+  /** Absent where the slice does not say, as in mirrored slices. */
+  readonly serving: boolean | undefined;
   readonly terminating: boolean;
   readonly zoneHints: readonly string[];
   readonly nodeHints: readonly string[];

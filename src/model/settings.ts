@@ -14,8 +14,8 @@ export interface ProxySettings {
   readonly scheduler: string;
   readonly masqueradeAll: boolean;
   readonly masqueradeBit: number;
-  /** The mark bit that delivers unbound addresses to IPVS. */
-  readonly captureBit: number;
+  /** The host answers ARP only for the addresses of the interface that is asked. */
+  readonly strictArp: boolean;
   readonly detectLocal: LocalDetection;
   /** Empty means every address. */
   readonly nodePortAddresses: readonly Cidr[] | "primary";
@@ -30,11 +30,11 @@ export interface ProxySettings {
 }
 
 export const DEFAULT_SETTINGS: Omit<ProxySettings, "nodeName"> = {
-  semantics: "compatible",
+  semantics: "strict",
   scheduler: "rr",
   masqueradeAll: false,
   masqueradeBit: 14,
-  captureBit: 15,
+  strictArp: false,
   detectLocal: { mode: "ClusterCIDR", cidrs: [] },
   nodePortAddresses: [],
   nodeIpOverride: undefined,

@@ -37,7 +37,13 @@ export type LinkWrite =
 export type RoutingWrite =
   | { readonly kind: "add-mark-rule"; readonly rule: MarkRule }
   | { readonly kind: "delete-mark-rule"; readonly rule: MarkRule }
-  | { readonly kind: "add-local-route"; readonly table: number; readonly address: Address }
+  | {
+      readonly kind: "add-local-route";
+      readonly table: number;
+      readonly address: Address;
+      /** What the host's own connections to the address come from. */
+      readonly source?: Address | undefined;
+    }
   | { readonly kind: "delete-local-route"; readonly table: number; readonly address: Address };
 
 interface InChain {
@@ -55,5 +61,11 @@ export type RuleWrite =
   | (InChain & { readonly kind: "insert-rule"; readonly rule: Rule })
   /** Deletes the first copy of a rule. The transaction fails if there is none. */
   | (InChain & { readonly kind: "delete-rule"; readonly rule: Rule });
+
+/** The rules that a write names. */
+export function rulesOf(write: RuleWrite): readonly Rule[] {
+  if (write.kind === "delete-chain") return [];
+  return write.kind === "set-chain" ? write.rules : [write.rule];
+}
 
 export type Write = IpvsWrite | IpsetWrite | LinkWrite | RoutingWrite | RuleWrite;

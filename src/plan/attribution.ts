@@ -7,7 +7,7 @@ import type { ClusterView, EndpointSlice, ServiceKey } from "../model/objects.js
 import type { Operation } from "./operation.js";
 
 /** Gives each removal the Service that it concerns, where exactly one does. */
-export function attribute(operations: Operation[], desired: DesiredState, cluster?: ClusterView): Operation[] {
+export function attribute(operations: Operation[], desired: DesiredState, cluster: ClusterView): Operation[] {
   const isOrphan = ({ service, kind }: Operation): boolean => service === undefined && /^(delete|unbind)-/.test(kind);
   if (!operations.some(isOrphan)) return operations;
 
@@ -34,14 +34,14 @@ export function attribute(operations: Operation[], desired: DesiredState, cluste
   // The daemon's selectors hide these, but `diff` can be told of one.
   for (const [key, { service, skipped }] of desired.services) {
     if (skipped === undefined) continue;
-    const endpoints = cluster?.slices(key).flatMap(endpointKeys) ?? [];
+    const endpoints = cluster.slices(key).flatMap(endpointKeys);
     for (const clue of [...service.clusterIps, ...endpoints]) if (!clues.has(clue)) clues.set(clue, key);
   }
   for (const address of desired.node.hostAddresses) clues.set(address, null);
 
   // Removals come in an order in which each server is seen before the members and addresses that go with it.
   return operations.map((operation) => {
-    if ("real" in operation && operation.service !== undefined) {
+    if ((operation.kind === "update-real" || operation.kind === "delete-real") && operation.service !== undefined) {
       note(portMember({ ...operation.real, protocol: operation.virtual.protocol }), operation.service);
     }
     if (!isOrphan(operation)) return operation;
@@ -52,7 +52,7 @@ export function attribute(operations: Operation[], desired: DesiredState, cluste
     } else if (operation.kind === "delete-member") {
       const [address = "", port = ""] = operation.member.split(",");
       service = first(`${address},${port}`, address);
-    } else if ("address" in operation) {
+    } else if (operation.kind === "unbind-address" || operation.kind === "delete-local-route") {
       service = first(operation.address);
     }
     return { ...operation, service };

@@ -7,30 +7,35 @@ import {
   type Address,
   type Family,
 } from "../model/address.js";
-import type { SetHeader } from "../model/ipset.js";
-import type { Rule, Table, TableName } from "../model/iptables.js";
+import type { Member, SetHeader } from "../model/ipset.js";
 import {
   realKey,
   virtualKey,
   type RealKey,
   type RealServer,
   type RealStatus,
+  type VirtualId,
   type VirtualKey,
   type VirtualServer,
 } from "../model/ipvs.js";
-import { SERVICE_DEVICE, type InterfaceAddress, type MarkRule } from "../model/network.js";
-import type { RuleWrite } from "../model/writes.js";
+import { gatewaysOf, LOCAL_TABLE, SERVICE_DEVICE } from "../model/network.js";
+import type { InterfaceAddress, MarkRule, NextHop } from "../model/network.js";
+import { Claims } from "../desired/claims.js";
 import type { HostFacts } from "../desired/node.js";
-import { SETS } from "../desired/sets.js";
-import type { Operation } from "./operation.js";
+import { KNOWN_SETS, parsePortMember, portMember, SETS, type KnownSet, type SetRole } from "../desired/sets.js";
+import { ObservedRules } from "./observed-rules.js";
+import type { Operation, OperationOf } from "./operation.js";
 import { Presence } from "./presence.js";
 
 /** One that we wrote ourselves has no counts, and forwards by NAT. */
 export type ObservedReal = RealServer & Partial<RealStatus>;
 
 export interface ObservedVirtual {
+  readonly key: VirtualKey;
   virtual: VirtualServer;
   readonly reals: Map<RealKey, ObservedReal>;
+  /** A write to it failed and may have landed, so it must be read again. It may not even exist. */
+  doubtful: boolean;
 }
 
 export interface ObservedSet {
@@ -39,54 +44,77 @@ export interface ObservedSet {
 }
 
 export class ObservedState {
-  /** Ours and foreign. */
-  readonly virtuals = new Map<VirtualKey, ObservedVirtual>();
   /** Remembered, so that a flushed set cannot make a virtual server look foreign. */
   readonly ours = new Set<VirtualKey>();
   /** Only sets with one of our names. */
   readonly sets = new Map<string, ObservedSet>();
-  readonly bound = new Presence();
-  readonly captured = new Presence();
-  hasDevice = false;
+  readonly rules = new ObservedRules();
+  bound = new Presence();
+  routed = new Presence();
+  /** What version 0.1 left of its fwmark steering: the routes of its table, and the routing rules that lead there. */
+  fwmarkRoutes = new Presence();
   markRules: readonly MarkRule[] = [];
+  hasDevice = false;
   hostAddresses: readonly InterfaceAddress[] = [];
-  gateways: readonly Address[] = [];
-  /** Goes up whenever a table or a mark rule changes. */
-  rulesRevision = 0;
-  /** Goes up whenever we write to the device, a set as a whole, or a mark rule. */
-  fixturesRevision = 0;
+  nextHops: readonly NextHop[] = [];
+  /** Goes up whenever we write to the device, a set as a whole, or a routing rule. */
+  sharedRevision = 0;
 
-  /** A table that is not here is unknown. */
-  private readonly tables = new Map<`${Family} ${TableName}`, Map<string, readonly Rule[]>>();
+  private readonly byKey = new Map<VirtualKey, ObservedVirtual>();
+  private readonly byAddress = new Claims();
   /** For addresses that someone else put on our device as a network. */
   private readonly oddPrefixes = new Map<Address, number>();
 
   constructor(readonly families: readonly Family[]) {}
 
+  /** Ours and foreign. */
+  get virtuals(): ReadonlyMap<VirtualKey, ObservedVirtual> {
+    return this.byKey;
+  }
+
   get host(): HostFacts {
-    const { families, hostAddresses, gateways } = this;
-    const formerlyVital = families.flatMap((family) => [
-      ...(this.sets.get(SETS[family].vital.name)?.members.entries() ?? []),
-    ]);
-    return { families, addresses: hostAddresses, gateways, formerlyVital };
+    const { families, hostAddresses: addresses, nextHops } = this;
+    const inSet = (role: SetRole): Member[] =>
+      families.flatMap((family) => [...(this.membersOf(SETS[family][role])?.entries() ?? [])]);
+    const routes = { gateways: gatewaysOf(nextHops), nextHops: nextHops.map(({ address }) => address) };
+    return { families, addresses, ...routes, formerlyProtected: inSet("protected"), heard: inSet("heard") };
   }
 
-  table(family: Family, name: TableName): Table | undefined {
-    return this.tables.get(`${family} ${name}`);
+  /** Nothing if the set is missing, or is of another type and so must be replaced. */
+  membersOf({ name, spec }: KnownSet): Presence | undefined {
+    const held = this.sets.get(name);
+    return held?.header.type === spec.type && held.header.family === spec.family ? held.members : undefined;
   }
 
-  setTable(family: Family, name: TableName, table: Table): void {
-    this.tables.set(`${family} ${name}`, new Map(table));
-    this.rulesRevision++;
+  has(set: KnownSet, member: Member): boolean {
+    return this.membersOf(set)?.has(member) === true;
   }
 
-  setMarkRules(rules: readonly MarkRule[]): void {
-    this.markRules = rules;
-    this.rulesRevision++;
+  mayHave(set: KnownSet, member: Member): boolean {
+    return this.membersOf(set)?.mayHave(member) === true;
   }
 
-  setVirtual(virtual: VirtualServer, reals: readonly RealStatus[]): void {
-    this.virtuals.set(virtualKey(virtual), { virtual, reals: new Map(reals.map((real) => [realKey(real), real])) });
+  mayBeLocal(address: Address): boolean {
+    return this.bound.mayHave(address) || this.routed.mayHave(address);
+  }
+
+  isSparePort(id: VirtualId): boolean {
+    return this.mayHave(SETS[familyOf(id.address)].sparePort, portMember(id));
+  }
+
+  virtualsAt(address: Address): ObservedVirtual[] {
+    return [...this.byAddress.ownersOf(address)].flatMap((key) => this.byKey.get(key) ?? []);
+  }
+
+  setVirtual(virtual: VirtualServer, reals: readonly RealStatus[] = [], key = virtualKey(virtual)): void {
+    if (!this.byKey.has(key)) this.byAddress.acquire(virtual.address, key);
+    this.byKey.set(key, { key, virtual, reals: new Map(reals.map((real) => [realKey(real), real])), doubtful: false });
+  }
+
+  deleteVirtual(key: VirtualKey): void {
+    const held = this.byKey.get(key);
+    if (held) this.byAddress.release(held.virtual.address, key);
+    this.byKey.delete(key);
   }
 
   /** Keeps the other interfaces' addresses, and returns those on our device that are ours to manage. */
@@ -107,84 +135,48 @@ export class ObservedState {
     return this.oddPrefixes.get(address) ?? hostPrefixLength(familyOf(address));
   }
 
-  /** The kernel acknowledged this. */
-  record(operation: Operation): void {
-    switch (operation.kind) {
-      case "add-virtual":
-        this.virtuals.set(operation.key, { virtual: operation.virtual, reals: new Map() });
-        return;
-      case "update-virtual": {
-        const entry = this.virtuals.get(operation.key);
-        if (entry) entry.virtual = operation.virtual;
-        return;
-      }
-      case "delete-virtual":
-        this.virtuals.delete(operation.key);
-        this.ours.delete(operation.key);
-        return;
-      case "add-real":
-      case "update-real":
-        this.virtuals.get(operation.key)?.reals.set(operation.real.key, operation.real);
-        return;
-      case "delete-real":
-        this.virtuals.get(operation.key)?.reals.delete(operation.real.key);
-        return;
-      case "add-member":
-      case "delete-member":
-      case "bind-address":
-      case "unbind-address":
-      case "add-local-route":
-      case "delete-local-route":
-        this.setPresence(operation, operation.kind.startsWith("add-") || operation.kind === "bind-address");
-        return;
-      case "set-chain":
-      case "delete-chain":
-      case "insert-rule":
-      case "delete-rule":
-        this.recordRule(operation);
-        return;
-      default:
-        this.recordFixture(operation);
+  /** Notes a netlink write: one that the kernel acknowledged, or one that failed and may have landed all the same. */
+  record(operation: Operation, acknowledged: boolean): void {
+    const presence = (isAdded: boolean): boolean | "perhaps" => (acknowledged ? isAdded : "perhaps");
+    if (operation.facility === "ipvs") this.recordServer(operation, acknowledged);
+    else if (operation.kind === "add-member" || operation.kind === "delete-member") {
+      this.sets.get(operation.set)?.members.set(operation.member, presence(operation.kind === "add-member"));
+      if (KNOWN_SETS.get(operation.set)?.role === "dnat") this.forgetConnections(operation.member);
+    } else if (operation.kind === "bind-address" || operation.kind === "unbind-address") {
+      this.bound.set(operation.address, presence(operation.kind === "bind-address"));
+    } else if (operation.kind === "add-local-route" || operation.kind === "delete-local-route") {
+      const routes = operation.table === LOCAL_TABLE ? this.routed : this.fwmarkRoutes;
+      routes.set(operation.address, presence(operation.kind === "add-local-route"));
+    } else if (acknowledged && operation.facility !== "iptables") {
+      // After a failure, the drift scan that follows settles these.
+      this.sharedRevision++;
+      if (operation.facility === "links") this.hasDevice = operation.kind === "create-device";
+      else if (operation.facility === "routing")
+        this.markRules = this.markRules.filter((rule) => rule !== operation.rule);
+      else if (operation.kind === "destroy-set") this.sets.delete(operation.set);
+      else
+        this.sets.set(operation.spec.name, {
+          header: operation.spec,
+          members: this.sets.get(operation.spec.name)?.members ?? new Presence(),
+        });
     }
   }
 
-  /** This failed, and may have landed all the same. Whatever is not settled here must be read again. */
-  doubt(operation: Operation): void {
-    this.setPresence(operation, "perhaps");
+  /** Until DNAT starts, a virtual server takes new connections, so an earlier count of zero does not mean it is idle. */
+  private forgetConnections(member: Member): void {
+    const id = parsePortMember(member);
+    const reals = id && this.byKey.get(virtualKey(id))?.reals;
+    for (const [key, real] of reals ?? []) reals?.set(key, { ...real, activeConnections: undefined });
   }
 
-  private setPresence(operation: Operation, present: boolean | "perhaps"): void {
-    if ("member" in operation) this.sets.get(operation.set)?.members.set(operation.member, present);
-    else if ("address" in operation)
-      ("device" in operation ? this.bound : this.captured).set(operation.address, present);
+  private recordServer(operation: OperationOf<"ipvs">, acknowledged: boolean): void {
+    if (operation.kind === "add-virtual") this.setVirtual(operation.virtual, [], operation.key);
+    const held = this.byKey.get(operation.key);
+    if (held === undefined) return;
+    if (!acknowledged) held.doubtful = true;
+    else if (operation.kind === "update-virtual") held.virtual = operation.virtual;
+    else if (operation.kind === "delete-virtual") this.deleteVirtual(operation.key);
+    else if (operation.kind === "delete-real") held.reals.delete(operation.real.key);
+    else if (operation.kind !== "add-virtual") held.reals.set(operation.real.key, operation.real);
   }
-
-  private recordFixture(operation: Operation): void {
-    this.fixturesRevision++;
-    if (operation.kind === "create-device" || operation.kind === "delete-device") {
-      this.hasDevice = operation.kind === "create-device";
-    } else if (operation.kind === "create-set" || operation.kind === "resize-set") {
-      const members = this.sets.get(operation.spec.name)?.members ?? new Presence();
-      this.sets.set(operation.spec.name, { header: operation.spec, members });
-    } else if (operation.kind === "destroy-set") {
-      this.sets.delete(operation.set);
-    } else if (operation.kind === "add-mark-rule" || operation.kind === "delete-mark-rule") {
-      const others = this.markRules.filter((rule) => !sameMarkRule(rule, operation.rule));
-      this.setMarkRules(operation.kind === "add-mark-rule" ? [...others, operation.rule] : others);
-    }
-  }
-
-  private recordRule(write: RuleWrite): void {
-    const table = this.tables.get(`${write.family} ${write.table}`);
-    const rules = table?.get(write.chain) ?? [];
-    if (write.kind === "set-chain") table?.set(write.chain, write.rules);
-    else if (write.kind === "delete-chain") table?.delete(write.chain);
-    else if (write.kind === "insert-rule") table?.set(write.chain, [write.rule, ...rules]);
-    else if (rules.includes(write.rule)) table?.set(write.chain, rules.toSpliced(rules.indexOf(write.rule), 1));
-    this.rulesRevision++;
-  }
-}
-
-export function sameMarkRule(a: MarkRule, b: MarkRule): boolean {
-  return a.family === b.family && a.mark === b.mark && a.table === b.table && a.priority === b.priority;
 }

@@ -1,4 +1,6 @@
-import type { SetSpec } from "../model/ipset.js";
+import type { Entry } from "../desired/scope.js";
+import { KNOWN_SETS, type KnownSet } from "../desired/sets.js";
+import type { Member, SetSpec } from "../model/ipset.js";
 import type { Rule } from "../model/iptables.js";
 import type { RealKey, RealServer, RealStatus, VirtualId, VirtualKey, VirtualServer } from "../model/ipvs.js";
 import type { ServiceKey } from "../model/objects.js";
@@ -6,19 +8,19 @@ import type { IpsetWrite, LinkWrite, RoutingWrite, RuleWrite } from "../model/wr
 
 /** The order of writes. Nothing takes traffic before its firewall and masquerade entries exist, or after they go. */
 export const STEPS = [
-  "prepare", // The device, the sets and the mark rules.
-  "members",
-  "rules",
-  "serve", // Virtual servers, and real servers that gain traffic.
-  "retire", // Real servers that lose it.
-  "exempt", // Masquerading ends only once the remote real servers have gone.
-  "withdraw", // Virtual servers, before a new address can bring a stale one to life.
-  "expose", // Addresses, and whatever else would let traffic in to a virtual server that exists.
-  "detours",
-  "conceal", // Addresses.
-  "forget", // Members.
-  "prune", // Rules.
-  "dismantle", // Sets and mark rules of our own, and a departed balancer's exemption.
+  "create-sets", // And kube-ipvs0.
+  "add-members", // Also deletes the members that admit a client or spare it masquerading.
+  "add-rules",
+  "add-servers", // Virtual servers, and real servers that gain traffic.
+  "add-dnat-rules",
+  "drain-reals",
+  "delete-virtuals", // Before a new address can bring a stale one to life.
+  "add-exemptions", // Masquerading ends only once the remote real servers have gone.
+  "add-addresses", // Bound addresses, local routes, and the members that start DNAT.
+  "delete-addresses", // The same, and the spare ports that DNAT led to.
+  "delete-members",
+  "delete-rules",
+  "delete-sets",
 ] as const;
 
 export type Step = (typeof STEPS)[number];
@@ -27,7 +29,7 @@ export interface KeyedReal extends RealServer {
   readonly key: RealKey;
 }
 
-type IpvsChange = { readonly key: VirtualKey } & (
+type IpvsChange = { readonly facility: "ipvs"; readonly key: VirtualKey } & (
   | { readonly kind: "add-virtual"; readonly virtual: VirtualServer }
   | { readonly kind: "update-virtual"; readonly virtual: VirtualServer; readonly from: VirtualServer }
   | {
@@ -55,38 +57,80 @@ type IpvsChange = { readonly key: VirtualKey } & (
     }
 );
 
-type SetChange =
+type SetChange = { readonly facility: "ipset" } & (
   | Exclude<IpsetWrite, { kind: "swap-sets" }>
   /** A set's size is fixed, so a new one is filled and swapped in. */
-  | { readonly kind: "resize-set"; readonly spec: SetSpec; readonly from: number };
+  | { readonly kind: "resize-set"; readonly spec: SetSpec; readonly from: number }
+);
 
-type RuleChange =
+/** What a surplus rule may still be serving: any member of a set, some of them, or the routes of fwmark steering. */
+export type RuleUsers = { readonly set: KnownSet; readonly members?: readonly Member[] } | "fwmark-routes";
+
+type RuleChange = {
+  readonly facility: "iptables";
+  /** The front end whose DNAT this adds or replaces. */
+  readonly frontEnd?: VirtualKey;
+  readonly usedBy?: RuleUsers | undefined;
+} & (
   | Extract<RuleWrite, { kind: "insert-rule" | "delete-rule" }>
   /** `from` is absent for a chain that does not exist yet. */
-  | (Extract<RuleWrite, { kind: "set-chain" | "delete-chain" }> & { readonly from: readonly Rule[] | undefined });
+  | (Extract<RuleWrite, { kind: "set-chain" | "delete-chain" }> & { readonly from: readonly Rule[] | undefined })
+);
+
+/** The front ends whose untranslated connections need the address to stay local. */
+interface Draining {
+  readonly drains?: readonly VirtualKey[];
+}
+
+type LinkChange = LinkWrite & Draining & { readonly facility: "links" };
+type RoutingChange = Exclude<RoutingWrite, { kind: "add-mark-rule" }> & Draining & { readonly facility: "routing" };
 
 /** A write, with what a reader of the plan needs to know about it. */
-export type Operation = (IpvsChange | SetChange | RuleChange | LinkWrite | RoutingWrite) & {
+export type Operation = (IpvsChange | SetChange | RuleChange | LinkChange | RoutingChange) & {
   readonly step: Step;
   /** Absent for what all Services share, and for leftovers that none claims. */
   readonly service: ServiceKey | undefined;
 };
 
-export type IpvsOperation = Extract<Operation, { key: VirtualKey }>;
-export type RuleOperation = Extract<Operation, { chain: string }>;
+export type Facility = Operation["facility"];
+export type OperationOf<Kind extends Facility> = Extract<Operation, { facility: Kind }>;
 
-export function isRuleOperation(operation: Operation): operation is RuleOperation {
-  return "chain" in operation;
+/** The entry of a `Scope` whose plan has this operation. */
+export function entryOf(operation: Operation): Entry {
+  switch (operation.facility) {
+    case "ipvs":
+      return { kind: "virtual", key: operation.key };
+    case "iptables":
+      return { kind: "rules", family: operation.family };
+    case "ipset": {
+      if (operation.kind !== "add-member" && operation.kind !== "delete-member") return { kind: "shared" };
+      const set = KNOWN_SETS.get(operation.set);
+      return set ? { kind: "member", set, member: operation.member } : { kind: "shared" };
+    }
+    case "links":
+      return operation.kind === "bind-address" || operation.kind === "unbind-address"
+        ? { kind: "address", address: operation.address }
+        : { kind: "shared" };
+    case "routing":
+      return operation.kind === "delete-mark-rule"
+        ? { kind: "shared" }
+        : { kind: "address", address: operation.address };
+  }
+}
+
+/** Whether it concerns the rules, sets or device that every Service relies on. */
+export function isShared(operation: Operation): boolean {
+  const { kind } = entryOf(operation);
+  return operation.service === undefined && (kind === "shared" || kind === "rules");
 }
 
 /** The operations of each step that has any, in the order of the steps. */
-export function bySteps(operations: readonly Operation[]): Map<Step, Operation[]> {
+export function bySteps(operations: readonly Operation[]): Operation[][] {
   const steps = new Map<Step, Operation[]>(STEPS.map((step) => [step, []]));
   for (const operation of operations) steps.get(operation.step)?.push(operation);
-  for (const [step, batch] of steps) if (batch.length === 0) steps.delete(step);
-  return steps;
+  return [...steps.values()].filter((batch) => batch.length > 0);
 }
 
 export function inOrder(operations: readonly Operation[]): Operation[] {
-  return ([] as Operation[]).concat(...bySteps(operations).values());
+  return ([] as Operation[]).concat(...bySteps(operations));
 }

@@ -1,14 +1,14 @@
 // Which virtual servers are ours. The kernel is the only record: the sets and kube-ipvs0 name them.
 import type { Claims } from "../desired/claims.js";
 import type { NodeFacts } from "../desired/node.js";
-import { ENTRANCES, nodePortMember, parsePortMember, portMember, SETS, type SetRole } from "../desired/sets.js";
+import { FRONT_END_SETS, nodePortMember, parsePortMember, portMember, SETS, type SetRole } from "../desired/sets.js";
 import { cidrContains, familyOf, isIpv6LinkLocal, isLoopback } from "../model/address.js";
 import type { Member } from "../model/ipset.js";
 import { virtualKey, type VirtualId, type VirtualKey } from "../model/ipvs.js";
 import type { ObservedState, ObservedVirtual } from "./observed.js";
 
-/** The guards count too: if only its guard names a server, removing that and leaving the server would open it. */
-const NAMING_SETS: readonly SetRole[] = [...ENTRANCES, "firewalled", "clusterOnly"];
+/** The firewall's sets count too: if only one of them names a server, deleting that member would open the server. */
+const NAMING_SETS: readonly SetRole[] = [...FRONT_END_SETS, "sparePort", "firewalled", "clusterOnly"];
 
 /** Returns a test for virtual servers that no Service wants. It is good until `observed` changes. */
 export function ownership(
@@ -17,7 +17,7 @@ export function ownership(
   toBind?: Claims,
 ): (held: ObservedVirtual) => boolean {
   const names = (role: SetRole, id: VirtualId, member: string): boolean =>
-    observed.sets.get(SETS[familyOf(id.address)][role].name)?.members.has(member) === true;
+    observed.has(SETS[familyOf(id.address)][role], member);
 
   let serviceBackends: Set<string> | undefined;
   const leadsToServices = ({ virtual, reals }: ObservedVirtual): boolean => {
@@ -32,6 +32,7 @@ export function ownership(
   return (held) => {
     const { virtual } = held;
     const { address } = virtual;
+    if (observed.ours.has(held.key)) return true;
     if (!observed.families.includes(familyOf(address))) return false;
     if (node.settings.excludeCidrs.some((range) => cidrContains(range, address))) return false;
     if (NAMING_SETS.some((role) => names(role, virtual, portMember(virtual)))) return true;
@@ -52,8 +53,7 @@ export function namedButUnseen(observed: ObservedState): VirtualId[] {
     if (!observed.virtuals.has(key)) unseen.set(key, id);
   };
   for (const family of observed.families) {
-    const membersOf = (role: SetRole): Iterable<Member> =>
-      observed.sets.get(SETS[family][role].name)?.members.entries() ?? [];
+    const membersOf = (role: SetRole): Iterable<Member> => observed.membersOf(SETS[family][role])?.entries() ?? [];
     for (const role of [...NAMING_SETS, "nodePortSCTP"] as const) {
       for (const member of membersOf(role)) {
         const id = parsePortMember(member);

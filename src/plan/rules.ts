@@ -1,181 +1,147 @@
 // Plans one family's iptables rules. What is missing is added early; what is surplus goes only after its traffic has.
-import { DETOUR_CHAIN_PREFIX } from "../desired/detour.js";
-import type { FrontEnd, Need } from "../desired/front-end.js";
-import {
-  CAPTURE_CHAIN,
-  DISPATCH_CHAIN,
-  JUMPS,
-  NODE_BLOCK_CHAIN,
-  sharedChains,
-  type SharedChain,
-} from "../desired/rules.js";
-import { OWN_PREFIX, SETS } from "../desired/sets.js";
+import { JUMPS, sharedChains, type SharedChain, type SharedRule } from "../desired/chains.js";
+import { RULES_OF_MEMBER } from "../desired/front-end-rules.js";
+import { KNOWN_SETS, OWN_PREFIX, parsePortMember, SETS, type KnownSet, type SetRole } from "../desired/sets.js";
 import type { DesiredState } from "../desired/state.js";
 import type { Family } from "../model/address.js";
-import { withoutComments, type Rule, type Table, type TableName } from "../model/iptables.js";
-import type { ServiceKey } from "../model/objects.js";
-import { areDetoursCutOff, isCaptureDown } from "./ways-in.js";
+import type { Member } from "../model/ipset.js";
+import { splitRule, targetOf, withoutComments, type Rule, type TableName } from "../model/iptables.js";
 import type { ObservedState } from "./observed.js";
-import type { RuleOperation, Step } from "./operation.js";
+import type { OperationOf, RuleUsers } from "./operation.js";
+import { TableEditor } from "./table-editor.js";
 
 export const USUAL_TABLES: readonly TableName[] = ["nat", "filter"];
-/** In the usual order of writing: what all Services need lands even if what only some need is refused. */
+/** In the order of writing: what all Services need lands even if what only some need is refused. */
 export const ALL_TABLES: readonly TableName[] = [...USUAL_TABLES, "raw", "mangle"];
 
 /**
  * A network plugin's raw and mangle tables can be huge, so they are read only when we may have chains there.
- * The sets are made before those chains, and they and the mark rule are removed after them: a safe sign.
+ * Sets and routing rules are made before those chains and removed after them, which makes them a safe sign.
  */
-export function tablesInUse(
-  desired: DesiredState | undefined,
-  observed: ObservedState,
-  family: Family,
-): readonly TableName[] {
-  const early =
-    desired?.hasNeed(family, "capture") === true ||
-    desired?.hasNeed(family, "checkedEarly") === true ||
-    observed.markRules.some((rule) => rule.family === family) ||
-    observed.sets.has(SETS[family].checkedEarly.name) ||
-    observed.sets.has(SETS[family].refusing.name);
-  return early ? ALL_TABLES : USUAL_TABLES;
+export function tablesInUse(desired: DesiredState, observed: ObservedState, family: Family): readonly TableName[] {
+  if (observed.markRules.length > 0 || [...observed.sets.keys()].some((set) => !KNOWN_SETS.has(set))) return ALL_TABLES;
+  const isUsed = ({ table, need }: SharedChain): boolean =>
+    table === "raw" &&
+    need !== undefined &&
+    (desired.hasNeed(family, need) || observed.sets.has(SETS[family][need].name));
+  return sharedChains(desired.node, family).some(isUsed) ? [...USUAL_TABLES, "raw"] : USUAL_TABLES;
 }
 
 /** A table that is unknown is left alone. */
-export function planRules(desired: DesiredState, observed: ObservedState, family: Family): RuleOperation[] {
-  const chains = sharedChains(desired.node, family);
-  const frontEnds = desired.frontEndsWithRules(family);
-  const stepOf = ({ table, name }: SharedChain): Step =>
-    table === "raw" && name === CAPTURE_CHAIN && isCaptureDown(observed, family) ? "expose" : "rules";
-  return writingOrder(desired, observed, family).flatMap((name) => {
-    const table = observed.table(family, name);
+export function planRules(desired: DesiredState, observed: ObservedState, family: Family): OperationOf<"iptables">[] {
+  const frontEndRules = desired.frontEndRules(family);
+  const isNeeded = (need: SetRole | undefined): boolean => desired.hasNeed(family, need);
+  return tablesInUse(desired, observed, family).flatMap((name) => {
+    const table = observed.rules.table(family, name);
     if (table === undefined) return [];
     const editor = new TableEditor(family, name, table);
-    const isNeeded = (need: Need | undefined): boolean => desired.hasNeed(family, need);
-    const wanted = chains.filter((chain) => chain.table === name && isNeeded(chain.need));
+    const known = sharedChains(desired.node, family).filter((chain) => chain.table === name);
+    const shared = known.filter(({ need }) => isNeeded(need));
+    const own = frontEndRules.filter(({ rule }) => rule.table === name);
+    const unordered = new Set([
+      ...shared.flatMap((chain) => (chain.rules ? [] : chain.name)),
+      ...own.map(({ rule }) => rule.chain),
+    ]);
 
-    for (const chain of wanted) {
-      if (chain.name === NODE_BLOCK_CHAIN) planNodeBlocks(editor, frontEnds);
-      else if (chain.name === DISPATCH_CHAIN) planDetours(editor, frontEnds);
-      else planSharedChain(editor, chain, stepOf(chain), isNeeded);
-    }
-    const names = new Map(wanted.map((chain) => [chain.name, stepOf(chain)]));
-    planJumps(editor, names);
-    // While there are detours, their chains come and go with the rules that dispatch to them.
-    const isSurplus = (chain: string): boolean =>
-      chain.startsWith(OWN_PREFIX) &&
-      !names.has(chain) &&
-      !(names.has(DISPATCH_CHAIN) && chain.startsWith(DETOUR_CHAIN_PREFIX));
-    editor.deleteChains("prune", [...table.keys()].filter(isSurplus));
+    for (const chain of unordered) if (!table.has(chain)) editor.setChain("add-rules", chain, undefined, []);
+    for (const chain of shared) if (chain.rules) planSharedChain(editor, chain.name, chain.rules, isNeeded);
+    planFrontEndRules(editor, unordered, own, () => membersByRule(desired, observed, family));
+    const wanted = new Set([...shared.map((chain) => chain.name), ...unordered]);
+    planJumps(editor, wanted, known);
+    const surplus = [...table.keys()].filter((chain) => chain.startsWith(OWN_PREFIX) && !wanted.has(chain));
+    for (const chain of surplus) editor.deleteChain(chain);
     return editor.operations;
   });
 }
 
-/** Only the raw table checks a detour's source ranges, so it is mended before what would revive one. */
-function writingOrder(desired: DesiredState, observed: ObservedState, family: Family): readonly TableName[] {
-  return desired.hasNeed(family, "checkedEarly") && areDetoursCutOff(observed, family)
-    ? ["raw", ...ALL_TABLES.filter((name) => name !== "raw")]
-    : tablesInUse(desired, observed, family);
-}
-
+/** A chain that is out of order, or lacks a rule, is written whole. It keeps the surplus rules until their sets are empty. */
 function planSharedChain(
   editor: TableEditor,
-  chain: SharedChain,
-  step: Step,
-  isNeeded: (need: Need | undefined) => boolean,
+  chain: string,
+  rules: readonly SharedRule[],
+  isNeeded: (need: SetRole | undefined) => boolean,
 ): void {
-  const held = editor.table.get(chain.name);
-  const present = new Set(held?.map(withoutComments));
-  const pick = (keep: (rule: SharedChain["rules"][number]) => boolean): Rule[] =>
-    chain.rules.filter((each) => isNeeded(each.need) || keep(each)).map(({ rule }) => rule);
-  const isPresent = ({ rule }: { rule: Rule }): boolean => present.has(withoutComments(rule));
-
-  const sound = held !== undefined && sameRules(held, pick(isPresent));
-  const interim = sound ? held : pick((each) => each.eager === true || isPresent(each));
-  if (!sound) editor.setChain(step, chain.name, held, interim);
-  const final = pick((each) => each.eager === true && (!sound || isPresent(each)));
-  if (!sameRules(interim, final)) editor.setChain("prune", chain.name, interim, final);
-}
-
-/** kube-proxy writes these in a different order each time, so order must not count. */
-function planNodeBlocks(editor: TableEditor, frontEnds: readonly FrontEnd[]): void {
-  const held = editor.table.get(NODE_BLOCK_CHAIN);
-  const present = new Set(held?.map(withoutComments));
-  const final = frontEnds.flatMap(({ nodeBlock }) => nodeBlock ?? []);
-  const missing = final.filter((rule) => !present.has(rule));
-  const interim = [...missing, ...(held ?? [])];
-  if (held === undefined || missing.length > 0) editor.setChain("rules", NODE_BLOCK_CHAIN, held, interim);
-  if (interim.length !== final.length) editor.setChain("prune", NODE_BLOCK_CHAIN, interim, final);
-}
-
-/** These are a step of their own, so that a kernel without their matches does not hold up the shared rules. */
-function planDetours(editor: TableEditor, frontEnds: readonly FrontEnd[]): void {
-  const held = editor.table.get(DISPATCH_CHAIN);
-  if (held === undefined) editor.setChain("rules", DISPATCH_CHAIN, held, []);
-  const dispatch: Rule[] = [];
-  const chains = new Set<string>();
-  for (const { detour, service } of frontEnds) {
-    if (detour === undefined) continue;
-    dispatch.push(detour.dispatch);
-    if (chains.has(detour.chain)) continue;
-    chains.add(detour.chain);
-    const from = editor.table.get(detour.chain);
-    if (!from || !sameRules(from, detour.rules)) editor.setChain("detours", detour.chain, from, detour.rules, service);
+  const held = editor.table.get(chain);
+  const present = new Map(held?.map((rule) => [withoutComments(rule), rule]));
+  const isKept = ({ need, bare }: SharedRule): boolean => present.has(bare) || isNeeded(need);
+  const kept = rules.filter(isKept);
+  const isSound = held?.length === kept.length && [...present.keys()].join() === kept.map(({ bare }) => bare).join();
+  if (!isSound) {
+    const texts = rules.filter((rule) => rule.eager === true || isKept(rule)).map(({ text }) => text);
+    editor.setChain("add-rules", chain, held, texts);
   }
-  if (!sameRules(held ?? [], dispatch)) editor.setChain("detours", DISPATCH_CHAIN, held ?? [], dispatch);
-  const surplus = [...editor.table.keys()].filter((name) => name.startsWith(DETOUR_CHAIN_PREFIX) && !chains.has(name));
-  editor.deleteChains("detours", surplus);
+  for (const { need, text, bare, eager } of kept) {
+    if (need === undefined || isNeeded(need) || eager) continue;
+    const rule = (isSound ? present.get(bare) : undefined) ?? text;
+    editor.editRule("delete-rules", "delete-rule", chain, rule, { usedBy: { set: SETS[editor.family][need] } });
+  }
+}
+
+/** Each is added and deleted by itself, so that it waits for no other front end. */
+function planFrontEndRules(
+  editor: TableEditor,
+  chains: ReadonlySet<string>,
+  wanted: ReturnType<DesiredState["frontEndRules"]>,
+  findUsers: () => ReadonlyMap<string, RuleUsers>,
+): void {
+  const byMatches = new Map(wanted.map((each) => [matchKey(each.rule.chain, each.rule.text), each]));
+  const missing = new Set(byMatches.values());
+  let users: ReadonlyMap<string, RuleUsers> | undefined;
+  for (const chain of chains) {
+    for (const held of editor.table.get(chain) ?? []) {
+      const match = byMatches.get(matchKey(chain, held));
+      if (match === undefined) {
+        const usedBy = (users ??= findUsers()).get(matchKey(chain, held));
+        editor.editRule("delete-rules", "delete-rule", chain, held, { usedBy });
+      } else if (match.rule.text !== withoutComments(held)) {
+        const { key, service } = match.frontEnd;
+        editor.editRule("add-dnat-rules", "delete-rule", chain, held, { service, frontEnd: key });
+      } else if (!missing.delete(match)) editor.editRule("delete-rules", "delete-rule", chain, held);
+    }
+  }
+  // Each goes on top of its chain.
+  for (const { frontEnd, rule } of [...missing].reverse()) {
+    const step = rule.dnat ? "add-dnat-rules" : "add-rules";
+    editor.editRule(step, "insert-rule", rule.chain, rule.text, { service: frontEnd.service, frontEnd: frontEnd.key });
+  }
+}
+
+/** Two rules with the same key take the same packets. */
+export function matchKey(chain: string, rule: Rule): string {
+  return `${chain} ${splitRule(rule)[0]}`;
+}
+
+/** The surplus members that the kernel still holds, by the `matchKey` of each rule that they rely on. */
+function membersByRule(desired: DesiredState, observed: ObservedState, family: Family): Map<string, RuleUsers> {
+  const users = new Map<string, { set: KnownSet; members: Member[] }>();
+  for (const [role, rulesOf] of RULES_OF_MEMBER) {
+    const set = SETS[family][role];
+    for (const member of observed.membersOf(set)?.entries() ?? []) {
+      const id = desired.membersOf(set).has(member) ? undefined : parsePortMember(member);
+      for (const { chain, text } of id ? rulesOf(id) : []) {
+        const found = users.get(matchKey(chain, text)) ?? { set, members: [] };
+        users.set(matchKey(chain, text), found);
+        found.members.push(member);
+      }
+    }
+  }
+  return users;
 }
 
 /** A jump that exists is never moved: other programs place theirs around it. */
-function planJumps(editor: TableEditor, wantedChains: ReadonlyMap<string, Step>): void {
-  for (const { table, from, to, rule } of JUMPS) {
-    if (table !== editor.name) continue;
-    const copies = editor.table.get(from)?.filter((each) => each === rule).length ?? 0;
-    const step = wantedChains.get(to);
-    const wanted = step ? 1 : 0;
-    if (step && copies === 0) editor.editRule(step, "insert-rule", from, rule);
-    for (let extra = wanted; extra < copies; extra++) editor.editRule("prune", "delete-rule", from, rule);
+function planJumps(editor: TableEditor, wanted: ReadonlySet<string>, known: readonly SharedChain[]): void {
+  for (const { table, from, to, text } of JUMPS) {
+    if (table !== editor.name || !wanted.has(to)) continue;
+    const copies = editor.table.get(from)?.filter((rule) => rule === text).length ?? 0;
+    if (copies === 0) editor.editRule("add-rules", "insert-rule", from, text);
+    for (let extra = 1; extra < copies; extra++) editor.editRule("delete-rules", "delete-rule", from, text);
   }
-}
-
-function sameRules(a: readonly Rule[], b: readonly Rule[]): boolean {
-  return (
-    a.length === b.length &&
-    a.every((rule, index) => rule === b[index] || withoutComments(rule) === withoutComments(b[index] ?? ""))
-  );
-}
-
-/** Collects the operations on one table. */
-export class TableEditor {
-  readonly operations: RuleOperation[] = [];
-
-  constructor(
-    private readonly family: Family,
-    readonly name: TableName,
-    readonly table: Table,
-  ) {}
-
-  setChain(
-    step: Step,
-    chain: string,
-    from: readonly Rule[] | undefined,
-    rules: readonly Rule[],
-    service?: ServiceKey,
-  ): void {
-    this.operations.push({ kind: "set-chain", ...this.place(step, chain), service, from, rules });
-  }
-
-  deleteChains(step: Step, chains: readonly string[]): void {
-    for (const chain of chains) {
-      this.operations.push({ kind: "delete-chain", ...this.place(step, chain), from: this.table.get(chain) });
-    }
-  }
-
-  editRule(step: Step, kind: "insert-rule" | "delete-rule", chain: string, rule: Rule): void {
-    this.operations.push({ kind, ...this.place(step, chain), rule });
-  }
-
-  private place(step: Step, chain: string): Pick<RuleOperation, "step" | "service" | "family" | "table" | "chain"> {
-    return { step, service: undefined, family: this.family, table: this.name, chain };
+  for (const [from, rule] of editor.ourJumps()) {
+    const to = targetOf(rule) ?? "";
+    if (wanted.has(to)) continue;
+    // A chain that this version does not know marks packets for fwmark steering.
+    const need = known.find(({ name }) => name === to)?.need;
+    const usedBy = need === undefined ? "fwmark-routes" : { set: SETS[editor.family][need] };
+    editor.editRule("delete-rules", "delete-rule", from, rule, { usedBy });
   }
 }

@@ -1,13 +1,25 @@
 // Plans one virtual server and its real servers.
-import { isServing } from "../desired/endpoints.js";
+import { keepsFlows } from "../desired/endpoints.js";
 import type { FrontEnd } from "../desired/front-end.js";
-import { openConnections, type Protocol, type RealKey, type VirtualKey, type VirtualServer } from "../model/ipvs.js";
+import type { NodeFacts } from "../desired/node.js";
+import {
+  openConnections,
+  realKey,
+  type Protocol,
+  type RealKey,
+  type VirtualKey,
+  type VirtualServer,
+} from "../model/ipvs.js";
 import type { ServiceKey } from "../model/objects.js";
-import type { ObservedReal, ObservedVirtual } from "./observed.js";
+import type { ObservedReal, ObservedState, ObservedVirtual } from "./observed.js";
 import type { Operation } from "./operation.js";
 
-/** Whether a drain has outlasted `--drain-timeout`. The clock is the caller's. */
-export type Overdue = (virtual: VirtualKey, real: RealKey) => boolean;
+/** Whether the drain of a real server, or of a front end's address, should end now. The clock is the caller's. */
+export type Overdue = (virtual: VirtualKey, realOrAddress: string) => boolean;
+
+export const NEVER: Overdue = () => false;
+
+const facility = "ipvs";
 
 /** What the slices still say of a real server that should get no new connections. */
 export type Standing = "serving" | "listed" | "gone";
@@ -22,41 +34,56 @@ export function sameSettings(a: VirtualServer, b: VirtualServer): boolean {
   return a.scheduler === b.scheduler && a.flags === b.flags && a.persistenceSeconds === b.persistenceSeconds;
 }
 
+export function agrees(held: ObservedVirtual, virtual: VirtualServer, reals: readonly ObservedReal[]): boolean {
+  return (
+    sameSettings(held.virtual, virtual) &&
+    held.reals.size === reals.length &&
+    reals.every((real) => {
+      const believed = held.reals.get(realKey(real));
+      return (
+        believed !== undefined &&
+        believed.weight === real.weight &&
+        (believed.forwarding ?? "nat") === (real.forwarding ?? "nat")
+      );
+    })
+  );
+}
+
+/** Its operations come in the order of their steps, so that a pass can take the first few. */
 export function planFrontEnd(
   frontEnd: FrontEnd,
   held: ObservedVirtual | undefined,
+  node: NodeFacts,
   overdue: Overdue,
   operations: Operation[],
 ): void {
-  const { key, service, virtual } = frontEnd;
-  const step = "serve";
-  if (held === undefined) operations.push({ kind: "add-virtual", step, service, key, virtual });
+  const { key, service } = frontEnd;
+  const departing = held ? departingReals(frontEnd, held) : [];
+  const virtual = needsStandIn(frontEnd, departing, node) ? { ...frontEnd.virtual, scheduler: "rr" } : frontEnd.virtual;
+  const step = "add-servers";
+  if (held === undefined) operations.push({ facility, kind: "add-virtual", step, service, key, virtual });
   else if (!sameSettings(held.virtual, virtual)) {
-    operations.push({ kind: "update-virtual", step, service, key, virtual, from: held.virtual });
+    operations.push({ facility, kind: "update-virtual", step, service, key, virtual, from: held.virtual });
   }
 
+  const drained: Operation[] = [];
   for (const real of frontEnd.reals) {
     const from = held?.reals.get(real.key);
-    if (from === undefined) operations.push({ kind: "add-real", step, service, key, virtual, real });
+    if (from === undefined) operations.push({ facility, kind: "add-real", step, service, key, virtual, real });
     else if (from.weight !== real.weight || (from.forwarding ?? "nat") !== "nat") {
       // In place: deleting and adding it again would end its connections.
-      operations.push({
-        kind: "update-real",
-        step: real.weight === 0 ? "retire" : step,
-        service,
-        key,
-        virtual,
-        real,
-        from,
-      });
+      const update = { facility, kind: "update-real", service, key, virtual, real, from } as const;
+      if (real.weight > 0) operations.push({ ...update, step });
+      else drained.push({ ...update, step: "drain-reals" });
     }
   }
+  for (const operation of drained) operations.push(operation);
 
-  for (const departing of held ? departingReals(frontEnd, held) : []) {
-    const { real: from } = departing;
-    const fate = retirement(virtual.protocol, departing, overdue(key, departing.key));
-    const real = { key: departing.key, address: from.address, port: from.port, weight: 0 };
-    const common = { step: "retire", service, key, virtual, real, from } as const;
+  for (const each of departing) {
+    const { real: from } = each;
+    const fate = fateOf(virtual.protocol, each, overdue(key, each.key));
+    const real = { key: each.key, address: from.address, port: from.port, weight: 0 };
+    const common = { facility, step: "drain-reals", service, key, virtual, real, from } as const;
     if (fate === "drain") operations.push({ kind: "update-real", ...common });
     else if (fate !== "wait") {
       operations.push({
@@ -69,14 +96,26 @@ export function planFrontEnd(
   }
 }
 
-export function planWithdrawal(key: VirtualKey, held: ObservedVirtual, service: ServiceKey | undefined): Operation {
-  let connections: number | undefined = 0;
-  for (const real of held.reals.values()) {
-    const open = openConnections(real);
-    connections = connections === undefined || open === undefined ? undefined : connections + open;
-  }
+/** `dh` refuses every client while the real server that it hashes to has weight 0, so `rr` stands in meanwhile. */
+export function needsStandIn({ virtual, reals }: FrontEnd, departing: readonly Departing[], node: NodeFacts): boolean {
+  if (virtual.scheduler !== "dh" || node.settings.semantics === "compatible") return false;
+  return departing.length > 0 || reals.some(({ weight }) => weight === 0);
+}
+
+export function planRemoval(
+  held: ObservedVirtual,
+  service: ServiceKey | undefined,
+  observed: ObservedState,
+): Operation {
+  const { key, virtual } = held;
+  const counts = Array.from(held.reals.values(), openConnections);
+  const open = counts.includes(undefined) ? undefined : counts.reduce<number>((sum, count = 0) => sum + count, 0);
   const reals = [...held.reals.keys()].sort();
-  return { kind: "delete-virtual", step: "withdraw", service, key, virtual: held.virtual, reals, connections };
+  // Conntrack carries a translated connection past IPVS, so deleting a spare port cuts none.
+  const [step, connections] = observed.isSparePort(virtual)
+    ? (["delete-addresses", 0] as const)
+    : (["delete-virtuals", open] as const);
+  return { facility, kind: "delete-virtual", step, service, key, virtual, reals, connections };
 }
 
 /** The real servers that the kernel holds and the front end no longer selects. */
@@ -87,7 +126,7 @@ export function departingReals(frontEnd: FrontEnd, held: ObservedVirtual): Depar
 
   const standings = new Map<RealKey, Standing | "selected">();
   for (const candidate of frontEnd.candidates)
-    standings.set(candidate.key, isServing(candidate) ? "serving" : "listed");
+    standings.set(candidate.key, keepsFlows(candidate, frontEnd.reach) ? "serving" : "listed");
   for (const { key } of frontEnd.reals) standings.set(key, "selected");
   const departing: Departing[] = [];
   for (const [key, real] of held.reals) {
@@ -97,7 +136,7 @@ export function departingReals(frontEnd: FrontEnd, held: ObservedVirtual): Depar
   return departing.sort((a, b) => (a.key < b.key ? -1 : 1));
 }
 
-function retirement(
+function fateOf(
   protocol: Protocol,
   { real, standing }: Departing,
   overdue: boolean,

@@ -1,15 +1,17 @@
 // Plans for leaving a node: bare, or serving in the form that kube-proxy expects. Both work from the kernel alone.
-import { reasonNotToBind, type NodeFacts } from "../desired/node.js";
-import { CAPTURE_CHAINS, JUMPS, MARK_MASQ, sharedChains } from "../desired/rules.js";
-import { KNOWN_SETS, OWN_PREFIX, SETS, STANDARD_MAX_ELEMENTS } from "../desired/sets.js";
-import { familyOf, type Family } from "../model/address.js";
-import { targetOf, withoutComments, type Rule, type TableName } from "../model/iptables.js";
-import { CAPTURE_TABLE, SERVICE_DEVICE } from "../model/network.js";
+import { MARK_MASQ, sharedChains } from "../desired/chains.js";
+import { protectionOf } from "../desired/delivery.js";
+import type { NodeFacts } from "../desired/node.js";
+import { KNOWN_SETS, OWN_PREFIX, parsePortMember, SETS, STANDARD_MAX_ELEMENTS } from "../desired/sets.js";
+import { familyOf, type Address } from "../model/address.js";
+import { namesSet, targetOf, withoutComments, type Rule } from "../model/iptables.js";
+import { FWMARK_TABLE, LOCAL_TABLE, SERVICE_DEVICE } from "../model/network.js";
 import type { ObservedState } from "./observed.js";
-import { inOrder, type Operation } from "./operation.js";
+import { inOrder, type Operation, type Step } from "./operation.js";
 import { ownership } from "./ownership.js";
-import { ALL_TABLES, TableEditor } from "./rules.js";
-import { planWithdrawal } from "./servers.js";
+import { ALL_TABLES } from "./rules.js";
+import { planRemoval } from "./servers.js";
+import { TableEditor } from "./table-editor.js";
 
 export interface Teardown {
   readonly operations: Operation[];
@@ -17,114 +19,145 @@ export interface Teardown {
   readonly problems: string[];
 }
 
-const service = undefined;
+const [service, device] = [undefined, SERVICE_DEVICE];
+const deleteMember = (set: string, member: string, step: Step = "delete-members"): Operation => {
+  return { facility: "ipset", kind: "delete-member", step, service, set, member };
+};
+const destroySet = (set: string): Operation => ({
+  facility: "ipset",
+  kind: "destroy-set",
+  step: "delete-sets",
+  service,
+  set,
+});
 
 /** Removes all that is ours. What another program's rule refers to is emptied and left. */
 export function planCleanup(observed: ObservedState, node: NodeFacts): Teardown {
-  const operations: Operation[] = [];
+  const operations = deleteRouting(observed);
   const problems: string[] = [];
   const isOurs = ownership(observed, node);
-  for (const [key, held] of observed.virtuals) if (isOurs(held)) operations.push(planWithdrawal(key, held, service));
-  if (observed.hasDevice) operations.push({ kind: "delete-device", step: "conceal", service, device: SERVICE_DEVICE });
-  for (const address of observed.captured.entries()) {
-    operations.push({ kind: "delete-local-route", step: "conceal", service, table: CAPTURE_TABLE, address });
-  }
+  for (const held of observed.virtuals.values())
+    if (isOurs(held)) operations.push(planRemoval(held, service, observed));
+  if (observed.hasDevice)
+    operations.push({ facility: "links", kind: "delete-device", step: "delete-addresses", service, device });
 
   const remaining: Rule[] = [];
-  for (const [family, editor] of editors(observed)) {
-    const shared = sharedChains(node, family).filter(({ table }) => table === editor.name);
+  for (const editor of editors(observed)) {
+    const shared = sharedChains(node, editor.family).filter(({ table }) => table === editor.name);
     const isOurChain = (chain: string): boolean =>
       chain.startsWith(OWN_PREFIX) || shared.some(({ name }) => name === chain);
+    const jumps = editor.ourJumps();
     const foreign = [...editor.table]
       .filter(([chain]) => !isOurChain(chain))
-      .flatMap(([chain, rules]) => rules.filter((rule) => !isOurJump(editor.name, chain, rule)));
+      .flatMap(([chain, rules]) =>
+        rules.filter((rule) => !jumps.some(([from, jump]) => from === chain && jump === rule)),
+      );
     const referred = new Set(foreign.map(targetOf));
-    removeChains(editor, isOurChain, (chain) => referred.has(chain));
-    for (const [chain, rules] of editor.table) {
-      if (!isOurChain(chain) || !referred.has(chain)) continue;
+    for (const [chain, rule] of jumps) editor.editRule("delete-rules", "delete-rule", chain, rule);
+    for (const [chain, rules] of [...editor.table].filter(([name]) => isOurChain(name))) {
+      if (!referred.has(chain)) {
+        editor.deleteChain(chain);
+        continue;
+      }
       // Network plugins borrow this one, and it marks only what they send to it.
-      if (chain !== MARK_MASQ && rules.length > 0) editor.setChain("prune", chain, rules, []);
-      problems.push(`${family} ${editor.name} chain ${chain} stays, because another program's rule jumps to it`);
+      if (chain !== MARK_MASQ && rules.length > 0) editor.setChain("delete-rules", chain, rules, []);
+      problems.push(`${editor.family} ${editor.name} chain ${chain} stays, because another program's rule jumps to it`);
     }
     for (const rule of foreign) remaining.push(rule);
     operations.push(...editor.operations);
   }
 
   for (const [set, { members }] of observed.sets) {
-    if (!remaining.some((rule) => rule.includes(`-set ${set} `))) {
-      operations.push({ kind: "destroy-set", step: "dismantle", service, set });
+    if (!remaining.some((rule) => namesSet(rule, set))) {
+      operations.push(destroySet(set));
       continue;
     }
-    for (const member of members.entries())
-      operations.push({ kind: "delete-member", step: "forget", service, set, member });
+    for (const member of members.entries()) operations.push(deleteMember(set, member));
     problems.push(`set ${set} stays, empty, because another program's rule refers to it`);
   }
-  for (const rule of observed.markRules)
-    operations.push({ kind: "delete-mark-rule", step: "dismantle", service, rule });
   return { operations: inOrder(operations), problems };
 }
 
-/** Binds what we captured, restores the sets' sizes and removes our extras. No virtual server is touched. */
+/**
+ * Binds every external address, restores the sets' sizes and removes our extras. Connections that DNAT has translated
+ * last, because conntrack carries them past IPVS. If an address must not be bound, nothing is changed.
+ */
 export function planHandback(observed: ObservedState, node: NodeFacts): Teardown {
-  const operations: Operation[] = [];
-  const problems: string[] = [];
-  const stillCaptured = new Set<Family>();
-  for (const address of observed.captured.entries()) {
-    const reason = reasonNotToBind(node, address);
-    if (reason !== undefined) {
-      stillCaptured.add(familyOf(address));
-      problems.push(
-        `${address} is ${reason} and stays unbound, but kube-proxy will bind it: take it out of its Service first`,
-      );
-      continue;
-    }
+  const addresses = unboundAddresses(observed).filter((address) => !node.hostAddresses.includes(address));
+  const problems = addresses.flatMap((address) => {
+    const protection = protectionOf(address, node);
+    const advice = "kube-proxy would bind it, so nothing was changed: take it out of its Service first";
+    return protection === undefined ? [] : `${address} is ${protection}; ${advice}`;
+  });
+  if (problems.length > 0) return { operations: [], problems };
+
+  const operations = deleteRouting(observed);
+  for (const address of addresses) {
+    const set = SETS[familyOf(address)].localAddress.name;
     operations.push(
-      { kind: "add-member", step: "members", service, set: SETS[familyOf(address)].bound.name, member: address },
-      { kind: "bind-address", step: "expose", service, device: SERVICE_DEVICE, address },
-      { kind: "delete-local-route", step: "conceal", service, table: CAPTURE_TABLE, address },
+      { facility: "ipset", kind: "add-member", step: "add-members", service, set, member: address },
+      { facility: "links", kind: "bind-address", step: "add-addresses", service, device, address },
     );
   }
+  for (const held of observed.virtuals.values()) {
+    // After the members that lead there, and before the set that shows it to be ours.
+    if (observed.isSparePort(held.virtual))
+      operations.push({ ...planRemoval(held, service, observed), step: "delete-members" });
+  }
 
-  for (const [family, editor] of editors(observed)) {
-    const stays = (name: string): boolean => stillCaptured.has(family) && usedByCapture(name);
-    const isExtra = (name: string): boolean => name.startsWith(OWN_PREFIX) && !stays(name);
-    for (const { table, name } of sharedChains(node, family)) {
+  const isExtra = (name: string | undefined): boolean => name?.startsWith(OWN_PREFIX) === true;
+  for (const editor of editors(observed)) {
+    for (const { table, name } of sharedChains(node, editor.family)) {
       const rules = table === editor.name && !isExtra(name) ? (editor.table.get(name) ?? []) : [];
       const kept = rules.filter((rule) => !withoutComments(rule).split(" ").some(isExtra));
-      if (kept.length < rules.length) editor.setChain("prune", name, rules, kept);
+      if (kept.length < rules.length) editor.setChain("delete-rules", name, rules, kept);
     }
-    removeChains(editor, isExtra, () => false);
+    for (const [chain, rule] of editor.ourJumps()) {
+      if (isExtra(targetOf(rule))) editor.editRule("delete-rules", "delete-rule", chain, rule);
+    }
+    for (const chain of editor.table.keys()) if (isExtra(chain)) editor.deleteChain(chain);
     operations.push(...editor.operations);
   }
-  for (const rule of observed.markRules) {
-    if (!stillCaptured.has(rule.family))
-      operations.push({ kind: "delete-mark-rule", step: "dismantle", service, rule });
-  }
-  restoreSets(observed, stillCaptured, { operations, problems });
+  restoreSets(observed, { operations, problems });
   return { operations: inOrder(operations), problems };
 }
 
-function restoreSets(
-  observed: ObservedState,
-  stillCaptured: ReadonlySet<Family>,
-  { operations, problems }: Teardown,
-): void {
+function unboundAddresses(observed: ObservedState): Address[] {
+  const ports = observed.families.flatMap((family) => [...(observed.membersOf(SETS[family].dnat)?.entries() ?? [])]);
+  const translated = ports.flatMap((member) => parsePortMember(member)?.address ?? []);
+  return [...new Set([...observed.routed.entries(), ...observed.fwmarkRoutes.entries(), ...translated])];
+}
+
+function deleteRouting({ routed, fwmarkRoutes, markRules }: ObservedState): Operation[] {
+  const [facility, step] = ["routing", "delete-addresses"] as const;
+  const deleteRoute =
+    (table: number) =>
+    (address: Address): Operation => ({ facility, kind: "delete-local-route", step, service, table, address });
+  return [
+    ...Array.from(routed.entries(), deleteRoute(LOCAL_TABLE)),
+    ...Array.from(fwmarkRoutes.entries(), deleteRoute(FWMARK_TABLE)),
+    ...markRules.map((rule): Operation => ({ facility, kind: "delete-mark-rule", step: "delete-sets", service, rule })),
+  ];
+}
+
+function restoreSets(observed: ObservedState, { operations, problems }: Teardown): void {
   for (const [name, { header, members }] of observed.sets) {
     const set = KNOWN_SETS.get(name);
     if (set === undefined || set.own) {
-      const stays = set !== undefined && stillCaptured.has(set.family) && usedByCapture(name);
-      if (!stays) operations.push({ kind: "destroy-set", step: "dismantle", service, set: name });
+      for (const member of set?.effect === "dnat" ? members.entries() : [])
+        operations.push(deleteMember(name, member, "delete-addresses"));
+      operations.push(destroySet(name));
       continue;
     }
     const isHairpin = (member: string): boolean => member.startsWith(`${member.slice(member.lastIndexOf(",") + 1)},`);
     const extras = set.role === "loopBack" ? [...members.entries()].filter((member) => !isHairpin(member)) : [];
-    for (const member of extras) operations.push({ kind: "delete-member", step: "forget", service, set: name, member });
+    for (const member of extras) operations.push(deleteMember(name, member));
 
     const from = header.maxElements;
     const size = members.size - extras.length;
     if (from === undefined || from === STANDARD_MAX_ELEMENTS) continue;
     if (size <= STANDARD_MAX_ELEMENTS)
-      operations.push({ kind: "resize-set", step: "dismantle", service, spec: set.spec, from });
+      operations.push({ facility: "ipset", kind: "resize-set", step: "delete-sets", service, spec: set.spec, from });
     else
       problems.push(
         `set ${name} has ${size} members; kube-proxy does not sync unless they fit in ${STANDARD_MAX_ELEMENTS}`,
@@ -132,35 +165,11 @@ function restoreSets(
   }
 }
 
-function usedByCapture(name: string): boolean {
-  const role = KNOWN_SETS.get(name)?.role;
-  return CAPTURE_CHAINS.includes(name) || role === "vital" || role === "refusing" || role === "checkedEarly";
-}
-
-function isOurJump(table: TableName, chain: string, rule: Rule): boolean {
-  return JUMPS.some((jump) => jump.table === table && jump.from === chain && jump.rule === rule);
-}
-
-function removeChains(
-  editor: TableEditor,
-  goes: (chain: string) => boolean,
-  isPinned: (chain: string) => boolean,
-): void {
-  for (const [chain, rules] of editor.table) {
-    const jumps = rules.filter((rule) => isOurJump(editor.name, chain, rule) && goes(targetOf(rule) ?? ""));
-    for (const rule of jumps) editor.editRule("prune", "delete-rule", chain, rule);
-  }
-  editor.deleteChains(
-    "prune",
-    [...editor.table.keys()].filter((chain) => goes(chain) && !isPinned(chain)),
-  );
-}
-
-function editors(observed: ObservedState): [Family, TableEditor][] {
+function editors(observed: ObservedState): TableEditor[] {
   return observed.families.flatMap((family) =>
-    ALL_TABLES.flatMap((name): [Family, TableEditor][] => {
-      const table = observed.table(family, name);
-      return table ? [[family, new TableEditor(family, name, table)]] : [];
+    ALL_TABLES.flatMap((name) => {
+      const table = observed.rules.table(family, name);
+      return table ? new TableEditor(family, name, table) : [];
     }),
   );
 }

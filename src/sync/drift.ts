@@ -1,12 +1,12 @@
-// Decides when the kernel is surveyed for outside damage, and hands the findings to the next pass.
+// Decides when the kernel is scanned for outside damage, and hands the findings to the next pass.
 import type { KernelReader } from "../kernel/kernel.js";
-import type { Family } from "../model/address.js";
 import { planRules, tablesInUse } from "../plan/rules.js";
 import { sleep, type Cancel, type Clock } from "../support/clock.js";
-import { retryDelay } from "./backlog.js";
+import { retryDelay } from "./retries.js";
+import { DriftScan } from "./drift-scan.js";
+import type { IptablesWorker } from "./iptables-worker.js";
 import type { SyncObserver } from "./observer.js";
 import type { Reconciler } from "./reconciler.js";
-import { Survey } from "./survey.js";
 import { asKernelError } from "./write.js";
 
 /** A check starts a little early, so that its repairs too fall within the period. */
@@ -17,7 +17,7 @@ const RULES_PATIENCE_MS = 2000;
 export class DriftChecks {
   /** Since when a check has been running, or checks have been failing. */
   waitingSince: number | undefined;
-  private state: "idle" | "reading" | Survey = "idle";
+  private state: "idle" | "reading" | DriftScan = "idle";
   private wantedSoon = false;
   private failures = 0;
   private startedAt = 0;
@@ -47,12 +47,13 @@ export class DriftChecks {
 
   /** Call between passes. True if there were findings, which may include new facts about the host. */
   adopt(): boolean {
-    const survey = this.state;
-    if (typeof survey === "string") return false;
+    const scan = this.state;
+    if (typeof scan === "string") return false;
     const { reconciler, clock } = this;
-    const sound = survey.adopt(reconciler.scope, (facility, entries) => this.observer.driftFound?.(facility, entries));
-    if (sound) reconciler.inspect(survey.suspects);
-    reconciler.backlog.release();
+    const sound = scan.adopt(reconciler.backlog.bulk, (facility, entries) =>
+      this.observer.driftFound?.(facility, entries),
+    );
+    if (sound) reconciler.inspect(scan.candidates);
 
     this.state = "idle";
     this.durationMs = clock.now() - this.startedAt;
@@ -60,7 +61,7 @@ export class DriftChecks {
     // However slow checks are, half of the time is left for other work.
     const regular = this.startedAt + this.periodMs * SHARE_OF_PERIOD - this.durationMs;
     this.scheduleAt(Math.max(regular, clock.now() + Math.min(this.durationMs, this.periodMs)));
-    this.failures = survey.errors.length > 0 ? this.failures + 1 : 0;
+    this.failures = scan.errors.length > 0 ? this.failures + 1 : 0;
     if (this.failures > 0) this.scheduleAt(clock.now() + retryDelay(this.failures) + this.durationMs);
     else this.waitingSince = undefined;
     if (this.wantedSoon || (!sound && this.failures === 0)) this.soon();
@@ -88,29 +89,30 @@ export class DriftChecks {
     this.startedAt = this.clock.now();
     this.waitingSince ??= this.startedAt;
 
-    const survey = new Survey(this.reader, desired, observed, this.clock);
-    await survey.read();
+    const scan = new DriftScan(this.reader, desired, observed, this.clock);
+    await scan.read();
     if (this.stopped) return;
-    for (const error of survey.errors) {
+    for (const error of scan.errors) {
       this.observer.failed?.({ service: undefined, error: asKernelError(error, "drift check"), rulesOf: undefined });
     }
     // Servers are better repaired once their rules have been seen, but not at any price.
     const patience = new AbortController();
     await Promise.race([this.checkRules(), sleep(this.clock, RULES_PATIENCE_MS, patience.signal)]);
     patience.abort();
-    this.state = survey;
+    this.state = scan;
     this.wake();
   }
 
   private async checkRules(): Promise<void> {
-    const { desired, observed, lanes } = this.reconciler;
-    const check = async (family: Family): Promise<void> => {
+    const { desired, observed, workers } = this.reconciler;
+    const check = async (worker: IptablesWorker): Promise<void> => {
+      const { family } = worker;
       const revision = desired.rulesRevision;
       const wasRight = planRules(desired, observed, family).length === 0;
-      await lanes.get(family)?.read(tablesInUse(desired, observed, family));
+      await worker.read(tablesInUse(desired, observed, family));
       const repairs = wasRight && revision === desired.rulesRevision ? planRules(desired, observed, family).length : 0;
       if (repairs > 0) this.observer.driftFound?.("iptables", repairs);
     };
-    await Promise.all(observed.families.map(check));
+    await Promise.all(workers.map(check));
   }
 }

@@ -1,21 +1,31 @@
-// Clears the conntrack entries that would pin a UDP or SCTP client to a dead end. It runs beside the passes.
-import { isServing, type Candidate } from "../desired/endpoints.js";
-import type { FrontEnd } from "../desired/front-end.js";
-import { parsePortMember } from "../desired/sets.js";
+// Clears the conntrack entries that would pin a client to a dead end. It runs beside the passes.
+// For TCP that takes DNAT: conntrack carries a translated connection past IPVS, so deleting its real server ends nothing.
+import { keepsFlows } from "../desired/endpoints.js";
+import { usesDnat, type FrontEnd } from "../desired/front-end.js";
+import { KNOWN_SETS, parsePortMember } from "../desired/sets.js";
 import type { DesiredState } from "../desired/state.js";
 import type { Conntrack, Flow } from "../kernel/conntrack/interface.js";
 import { familyOf } from "../model/address.js";
 import { realKey, virtualKey, type RealKey, type VirtualId, type VirtualKey } from "../model/ipvs.js";
+import type { ObservedState } from "../plan/observed.js";
 import type { Operation } from "../plan/operation.js";
 import { sleep, type Clock } from "../support/clock.js";
-import { retryDelay } from "./backlog.js";
+import { retryDelay } from "./retries.js";
 import type { SyncObserver } from "./observer.js";
 import { asKernelError } from "./write.js";
 
+interface Request {
+  readonly id: VirtualId;
+  /** Flows to these real servers go, whatever the front end has now. */
+  readonly ended: Set<RealKey>;
+  /** Every flow goes. */
+  all: boolean;
+}
+
 export class FlowCleaner {
-  /** Each front end's endpoints when it was last in step with the kernel. */
-  private readonly reviewed = new Map<VirtualKey, readonly Candidate[]>();
-  private readonly queue = new Map<VirtualKey, VirtualId>();
+  /** Each front end as it was when it was last in step with the kernel. */
+  private readonly reviewed = new Map<VirtualKey, FrontEnd>();
+  private readonly queue = new Map<VirtualKey, Request>();
   private readonly stopping = new AbortController();
   private running: Promise<void> | undefined;
 
@@ -26,24 +36,48 @@ export class FlowCleaner {
     private readonly observer: SyncObserver,
   ) {}
 
-  /** The kernel now matches this front end. Its flows need a look if it is new, or has lost a serving endpoint. */
-  review({ key, virtual, candidates }: FrontEnd): void {
-    if (virtual.protocol === "TCP") return;
+  /** The kernel now matches this front end. Its flows need a look if it is new, or has lost an endpoint that had some. */
+  review(frontEnd: FrontEnd): void {
+    const { key, virtual, candidates } = frontEnd;
+    const isTcp = virtual.protocol === "TCP";
+    if (isTcp && !(this.desired.node.settings.semantics === "strict" && usesDnat(frontEnd))) {
+      this.forget(key);
+      return;
+    }
     const before = this.reviewed.get(key);
-    this.reviewed.set(key, candidates);
-    if (before === candidates) return;
-    const serving = servingKeys(candidates);
-    if (before?.some((each) => isServing(each) && !serving.has(each.key)) ?? true) this.queue.set(key, virtual);
+    this.reviewed.set(key, frontEnd);
+    if (before === frontEnd) return;
+    if (isTcp) {
+      const listed = new Set(candidates.map((each) => each.key));
+      const terminated = before?.candidates.filter((each) => each.endpoint.terminating && !listed.has(each.key));
+      for (const real of terminated ?? []) this.request(virtual).ended.add(real.key);
+    } else {
+      const serving = servingKeys(frontEnd);
+      if (!before || [...servingKeys(before)].some((real) => !serving.has(real))) this.request(virtual);
+    }
   }
 
   /** A flow that began while a front end did not work was recorded untranslated, and stays so while it sends. */
-  notice(operation: Operation): void {
-    if (operation.kind === "add-virtual" || operation.kind === "delete-virtual" || operation.kind === "delete-real") {
-      if (operation.virtual.protocol !== "TCP") this.queue.set(operation.key, operation.virtual);
-    } else if (operation.step === "expose") {
-      for (const key of this.openedBy(operation)) {
-        const virtual = this.desired.frontEnd(key)?.virtual;
-        if (virtual && virtual.protocol !== "TCP") this.queue.set(key, virtual);
+  notice(operation: Operation, observed: ObservedState): void {
+    const { desired } = this;
+    const look = (id: VirtualId | undefined): Request | undefined =>
+      id && id.protocol !== "TCP" ? this.request(id) : undefined;
+    if (operation.kind === "add-virtual" || operation.kind === "delete-virtual") look(operation.virtual);
+    else if (operation.kind === "delete-real") {
+      look(operation.virtual);
+      const isCut = operation.virtual.protocol !== "TCP" || operation.connections !== 0;
+      const translated = isCut ? desired.frontEndsOf(desired.dnatTargets, operation.key) : [];
+      for (const { virtual } of translated) this.request(virtual).ended.add(operation.real.key);
+    } else if (operation.kind === "add-member" && KNOWN_SETS.get(operation.set)?.role !== "loopBack") {
+      const id = operation.member.includes(",tcp:") ? undefined : parsePortMember(operation.member);
+      if (id && observed.virtuals.has(virtualKey(id))) look(id);
+    } else if (operation.kind === "insert-rule") look(desired.frontEnd(operation.frontEnd ?? "")?.virtual);
+    else if (operation.kind === "bind-address" || operation.kind === "add-local-route") {
+      for (const { virtual } of desired.frontEndsAt(operation.address)) look(virtual);
+    } else if (operation.kind === "unbind-address" || operation.kind === "delete-local-route") {
+      // A flow that IPVS took without DNAT would now be forwarded to the address's owner.
+      for (const { virtual } of desired.frontEndsOf(desired.dnat, operation.address)) {
+        if (virtual.protocol === "UDP") this.request(virtual).all = true;
       }
     }
   }
@@ -61,31 +95,31 @@ export class FlowCleaner {
     await this.running;
   }
 
-  private openedBy(operation: Operation): Iterable<VirtualKey> {
-    const { bound, captured } = this.desired;
-    if ("address" in operation) return ("device" in operation ? bound : captured).ownersOf(operation.address);
-    if ("member" in operation) return [parsePortMember(operation.member) ?? []].flat().map(virtualKey);
-    return [...captured.things()].flatMap((address) => [...captured.ownersOf(address)]);
+  private request(id: VirtualId): Request {
+    const request = this.queue.get(virtualKey(id)) ?? { id, ended: new Set(), all: false };
+    this.queue.set(virtualKey(id), request);
+    return request;
   }
 
   private async run(): Promise<void> {
     let attempts = 0;
     await this.clock.yieldToEventLoop();
-    for (const [, first] of this.queue) {
+    for (const { id: first } of this.queue.values()) {
       if (this.stopping.signal.aborted) break;
       // One dump serves every front end of the same family and protocol.
       const alike = (id: VirtualId): boolean =>
         id.protocol === first.protocol && familyOf(id.address) === familyOf(first.address);
-      const batch = [...this.queue].filter(([, id]) => alike(id));
-      for (const [key] of batch) this.queue.delete(key);
+      const batch = new Map([...this.queue].filter(([, { id }]) => alike(id)));
+      for (const key of batch.keys()) this.queue.delete(key);
       try {
-        await this.clean(
-          first,
-          batch.map(([, id]) => id),
-        );
+        await this.clean(first, batch);
         attempts = 0;
       } catch (error) {
-        for (const [key, id] of batch) this.queue.set(key, id);
+        for (const { id, ended, all } of batch.values()) {
+          const again = this.request(id);
+          for (const real of ended) again.ended.add(real);
+          again.all ||= all;
+        }
         this.observer.failed?.({ service: undefined, error: asKernelError(error, "conntrack"), rulesOf: undefined });
         await sleep(this.clock, retryDelay(++attempts), this.stopping.signal);
       }
@@ -93,15 +127,20 @@ export class FlowCleaner {
     this.running = undefined;
   }
 
-  private async clean({ address, protocol }: VirtualId, destinations: readonly VirtualId[]): Promise<void> {
+  private async clean({ address, protocol }: VirtualId, batch: ReadonlyMap<VirtualKey, Request>): Promise<void> {
+    const destinations = Array.from(batch.values(), ({ id }) => id);
     const family = familyOf(address);
     const startedAt = this.clock.now();
     const serving = new WeakMap<FrontEnd, Set<RealKey>>();
     // Judged by what is desired now, so that a flow to an endpoint added during the dump survives.
     const isStale = ({ destination, replySource }: Flow): boolean => {
-      const frontEnd = this.desired.frontEnd(virtualKey({ protocol, ...destination }));
+      const key = virtualKey({ protocol, ...destination });
+      const request = batch.get(key);
+      if (request?.all || request?.ended.has(realKey(replySource))) return true;
+      if (protocol === "TCP") return false;
+      const frontEnd = this.desired.frontEnd(key);
       if (frontEnd === undefined) return realKey(replySource) !== realKey(destination);
-      const keys = serving.get(frontEnd) ?? servingKeys(frontEnd.candidates);
+      const keys = serving.get(frontEnd) ?? servingKeys(frontEnd);
       serving.set(frontEnd, keys);
       return !keys.has(realKey(replySource));
     };
@@ -118,6 +157,8 @@ export class FlowCleaner {
   }
 }
 
-function servingKeys(candidates: readonly Candidate[]): Set<RealKey> {
-  return new Set(candidates.filter(isServing).map(({ key }) => key));
+/** The endpoints that flows may stay on. Pods and the node reach a Local front end's remote ones too, by DNAT. */
+function servingKeys({ candidates, reals, reach, needs }: FrontEnd): Set<RealKey> {
+  const serving = candidates.filter((each) => keepsFlows(each, needs.includes("inCluster") ? "cluster" : reach));
+  return new Set([...serving, ...reals].map(({ key }) => key));
 }

@@ -2,7 +2,8 @@ import type { Family } from "../model/address.js";
 import type { ServiceKey } from "../model/objects.js";
 import type { HealthCheck } from "../desired/service.js";
 import type { ServiceWarning } from "../desired/warnings.js";
-import type { Operation } from "../plan/operation.js";
+import type { Facility, Operation } from "../plan/operation.js";
+import type { Wait } from "./blocked.js";
 
 /** One round of planning and writing. */
 export interface PassReport {
@@ -16,8 +17,6 @@ export interface PassReport {
 
 export type { HealthCheck };
 
-export type Facility = "ipvs" | "ipset" | "iptables" | "links" | "routing";
-
 /** How the syncer tells the rest of the daemon what it did. It logs nothing itself. */
 export interface SyncObserver {
   passEnded?(report: PassReport): void;
@@ -25,6 +24,8 @@ export interface SyncObserver {
   serviceWarning?(service: ServiceKey, warning: ServiceWarning): void;
   /** A read or write failed and will be retried. `service` is absent for what all Services share. */
   failed?(failure: { service: ServiceKey | undefined; error: Error; rulesOf: Family | undefined }): void;
+  /** Writes have waited a while for these conditions. Each is told once. */
+  waiting?(waits: readonly Wait[]): void;
   /** A drift check found this many entries of one facility changed by someone else. */
   driftFound?(facility: Facility, entries: number): void;
   driftChecked?(durationMs: number): void;

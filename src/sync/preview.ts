@@ -15,13 +15,20 @@ export interface Preview {
   readonly operations: Operation[];
 }
 
-/** Reads the kernel, computes what it should hold, and plans the difference. */
-export async function preview(reader: KernelReader, cluster: ClusterView, settings: ProxySettings): Promise<Preview> {
+/** Reads the kernel, computes what it should hold, and plans the difference. `onUnreadableRules` may let that go on. */
+export async function preview(
+  reader: KernelReader,
+  cluster: ClusterView,
+  settings: ProxySettings,
+  onUnreadableRules?: (error: unknown) => void,
+): Promise<Preview> {
   const observed = new ObservedState(reader.families);
   await readNode(reader, observed);
   const desired = desiredState(cluster, observed.host, settings);
   await Promise.all(
-    reader.families.map((family) => readTables(reader, observed, family, tablesInUse(desired, observed, family))),
+    reader.families.map((family) =>
+      readTables(reader, observed, family, tablesInUse(desired, observed, family)).catch(onUnreadableRules),
+    ),
   );
   return { desired, observed, operations: plan(desired, observed, cluster) };
 }

@@ -1,11 +1,11 @@
 // Reads a kernel into an ObservedState.
-import { KNOWN_SETS, SCRATCH_SET } from "../desired/sets.js";
+import { KNOWN_SETS, OWN_PREFIX } from "../desired/sets.js";
 import type { KernelReader } from "../kernel/kernel.js";
 import type { Family } from "../model/address.js";
 import type { SetHeader } from "../model/ipset.js";
 import type { TableName } from "../model/iptables.js";
-import { virtualKey, type VirtualId } from "../model/ipvs.js";
-import { CAPTURE_TABLE, SERVICE_DEVICE } from "../model/network.js";
+import { virtualKey, type VirtualId, type VirtualServer } from "../model/ipvs.js";
+import { FWMARK_TABLE, LOCAL_TABLE, SERVICE_DEVICE } from "../model/network.js";
 import type { ObservedState } from "../plan/observed.js";
 import { namedButUnseen } from "../plan/ownership.js";
 import { Presence } from "../plan/presence.js";
@@ -14,8 +14,16 @@ import { Presence } from "../plan/presence.js";
 export const READ_BATCH = 250;
 
 /** Everything but the rules. It throws if any read fails, and may then be called again. */
-export async function readNode(reader: KernelReader, observed: ObservedState): Promise<void> {
-  const parts = await Promise.allSettled([readServers, readSets, readNetwork].map((read) => read(reader, observed)));
+export async function readNode(
+  reader: KernelReader,
+  observed: ObservedState,
+  virtuals?: readonly VirtualServer[],
+): Promise<void> {
+  const parts = await Promise.allSettled([
+    readServers(reader, observed, virtuals),
+    readSets(reader, observed),
+    readNetwork(reader, observed),
+  ]);
   for (const part of parts) if (part.status === "rejected") throw part.reason;
   // A dump can miss a server. Were its members removed as stale, nothing would ever show it to be ours again.
   for (const batch of batchesOf(namedButUnseen(observed), READ_BATCH)) await rereadVirtuals(reader, observed, batch);
@@ -29,7 +37,7 @@ export async function readTables(
   names: readonly TableName[],
 ): Promise<void> {
   const read = async (name: TableName): Promise<void> => {
-    observed.setTable(family, name, await reader.iptables.readTable(family, name));
+    observed.rules.replace(family, name, await reader.iptables.readTable(family, name));
   };
   for (const part of await Promise.allSettled(names.map(read))) if (part.status === "rejected") throw part.reason;
 }
@@ -44,27 +52,32 @@ export async function rereadVirtuals(
   const reals = await reader.ipvs.listReals(ids);
   ids.forEach((id, index) => {
     const virtual = virtuals[index];
-    if (virtual === undefined) observed.virtuals.delete(virtualKey(id));
+    if (virtual === undefined) observed.deleteVirtual(virtualKey(id));
     else observed.setVirtual(virtual, reals[index] ?? []);
   });
 }
 
 export async function listOurSets(reader: KernelReader): Promise<SetHeader[]> {
-  return (await reader.ipset.listSets()).filter(({ name }) => KNOWN_SETS.has(name) || name === SCRATCH_SET);
+  return (await reader.ipset.listSets()).filter(({ name }) => KNOWN_SETS.has(name) || name.startsWith(OWN_PREFIX));
 }
 
-/** A set of the wrong type is about to be replaced, and its members may be beyond our reading. */
+/** A set of the wrong type is about to be replaced. The members of `senders` are the kernel's, and never planned. */
 export async function listOurMembers(reader: KernelReader, { name, type }: SetHeader): Promise<string[]> {
-  return KNOWN_SETS.get(name)?.spec.type === type ? reader.ipset.listMembers(name) : [];
+  const set = KNOWN_SETS.get(name);
+  return set?.spec.type === type && set.role !== "senders" ? reader.ipset.listMembers(name) : [];
 }
 
 export function* batchesOf<Item>(items: readonly Item[], size: number): Iterable<Item[]> {
   for (let start = 0; start < items.length; start += size) yield items.slice(start, start + size);
 }
 
-async function readServers(reader: KernelReader, observed: ObservedState): Promise<void> {
-  const virtuals = await reader.ipvs.listVirtuals();
-  observed.virtuals.clear();
+async function readServers(
+  reader: KernelReader,
+  observed: ObservedState,
+  listed?: readonly VirtualServer[],
+): Promise<void> {
+  const virtuals = listed ?? (await reader.ipvs.listVirtuals());
+  for (const key of observed.virtuals.keys()) observed.deleteVirtual(key);
   for (const batch of batchesOf(virtuals, READ_BATCH)) {
     const reals = await reader.ipvs.listReals(batch);
     batch.forEach((virtual, index) => observed.setVirtual(virtual, reals[index] ?? []));
@@ -81,9 +94,10 @@ async function readSets(reader: KernelReader, observed: ObservedState): Promise<
 
 async function readNetwork(reader: KernelReader, observed: ObservedState): Promise<void> {
   observed.hasDevice = (await reader.links.getLink(SERVICE_DEVICE)) !== undefined;
-  observed.bound.replace(observed.sortAddresses(await reader.links.listAddresses()));
-  observed.gateways = await reader.routing.listGateways();
-  const routing = await reader.routing.readTable(CAPTURE_TABLE);
-  observed.captured.replace(routing.localAddresses);
-  observed.setMarkRules(routing.rules);
+  observed.bound = new Presence(observed.sortAddresses(await reader.links.listAddresses()));
+  observed.nextHops = await reader.routing.listNextHops();
+  observed.routed = new Presence((await reader.routing.readTable(LOCAL_TABLE)).localAddresses);
+  const fwmark = await reader.routing.readTable(FWMARK_TABLE);
+  observed.fwmarkRoutes = new Presence(fwmark.localAddresses);
+  observed.markRules = fwmark.rules;
 }

@@ -1,235 +1,270 @@
-// One pass: read again what is in doubt, plan what is in scope, write it, and note what is left to do.
-import { Scope } from "../desired/scope.js";
+// One pass: take a share of the backlog, read again what is in doubt, plan, write, and file what is left.
+import type { Scope } from "../desired/scope.js";
+import { KNOWN_SETS } from "../desired/sets.js";
 import type { DesiredState } from "../desired/state.js";
-import type { KernelError, KernelErrorCode } from "../kernel/errors.js";
+import type { KernelErrorCode } from "../kernel/errors.js";
 import type { Kernel } from "../kernel/kernel.js";
-import type { Family } from "../model/address.js";
-import { parseVirtualKey, virtualKey, type VirtualId, type VirtualKey } from "../model/ipvs.js";
-import type { ServiceKey } from "../model/objects.js";
-import { attribute } from "../plan/attribution.js";
-import { Guards } from "../plan/guards.js";
+import { parseVirtualKey, type VirtualKey } from "../model/ipvs.js";
+import { keepsLocal } from "../plan/addresses.js";
+import { firstUnmet, firstUnmetOf } from "../plan/conditions.js";
 import { ObservedState } from "../plan/observed.js";
-import { inOrder, isRuleOperation, type Operation, type RuleOperation } from "../plan/operation.js";
-import { markEverything, planScope } from "../plan/planner.js";
-import { ALL_TABLES, tablesInUse, USUAL_TABLES } from "../plan/rules.js";
-import { departingReals } from "../plan/servers.js";
+import { entryOf, type Operation } from "../plan/operation.js";
+import { completeFrontEnds, planScope } from "../plan/planner.js";
+import { Prerequisites, type Unmet } from "../plan/prerequisites.js";
+import { tablesInUse } from "../plan/rules.js";
+import { agrees, departingReals, needsStandIn, sameSettings } from "../plan/servers.js";
 import type { Clock } from "../support/clock.js";
 import { Backlog } from "./backlog.js";
-import type { Circumstances } from "./circumstances.js";
+import { Blocked } from "./blocked.js";
 import { Drains } from "./drains.js";
 import { execute } from "./execute.js";
 import { FlowCleaner } from "./flows.js";
+import { IptablesWorker, type WorkerListener } from "./iptables-worker.js";
 import type { SyncObserver } from "./observer.js";
-import { READ_BATCH, rereadVirtuals } from "./read.js";
-import { RuleLane } from "./rule-lane.js";
-import { agrees } from "./survey.js";
+import { rereadVirtuals } from "./read.js";
+import { Retries } from "./retries.js";
 import { asKernelError, type Refusal } from "./write.js";
 
-/** Refusals that mean the kernel is not as we believed, so that more may be amiss than this one entry. */
+/** Roughly in writes. A fresh change waits for one pass at most, which is some 500 ordinary Services. */
+export const PASS_LIMIT = 5000;
+/** Besides its real servers, a new front end has a virtual server, an address and members. */
+const FRONT_END_COST = 5;
+
+/** The kernel is not as we believed, so more may be amiss than this one entry. */
 const SURPRISES: ReadonlySet<KernelErrorCode> = new Set(["not-found", "exists", "full", "in-use"]);
+/** The kernel is not listening, and no one object is at fault. */
+const SYSTEMIC: ReadonlySet<KernelErrorCode> = new Set(["timeout", "interrupted"]);
 
 /** What a pass needs from whoever schedules it. */
 export interface Scheduler {
   /** There is work for another pass. */
   wake(): void;
-  checkSoon(): void;
+  scanSoon(): void;
   /** True if the Services that asked for it can do without. */
   schedulerMissing(name: string): boolean;
 }
 
-export class Reconciler implements Circumstances {
+export class Reconciler {
   readonly observed: ObservedState;
-  readonly guards: Guards;
   readonly backlog: Backlog;
-  readonly lanes: ReadonlyMap<Family, RuleLane>;
+  readonly blocked = new Blocked();
+  readonly retries: Retries;
+  readonly workers: readonly IptablesWorker[];
   readonly drains: Drains;
-  /** What the next pass will look at. */
-  scope = new Scope();
-  /** Front ends that serve, but whose in-cluster clients do not yet go where they should. */
-  readonly awaitingDetour = new Map<VirtualKey, ServiceKey>();
 
   private readonly flows: FlowCleaner;
-  /** A write to these failed. They are read again before anything is planned for them. */
-  private readonly doubted = new Set<VirtualKey>();
-  /** To be read again and planned, a batch each pass, so that they delay no change for long. */
+  /** To be read again when they are next planned. */
   private readonly toInspect = new Set<VirtualKey>();
-  private rulesApplied: RuleOperation[] = [];
+  private rulesApplied: Operation[] = [];
 
   constructor(
     private readonly kernel: Kernel,
     readonly desired: DesiredState,
-    clock: Clock,
+    private readonly clock: Clock,
     private readonly observer: SyncObserver,
     private readonly scheduler: Scheduler,
+    private readonly limit = PASS_LIMIT,
   ) {
-    this.observed = new ObservedState(kernel.families);
-    this.guards = new Guards(desired, this.observed);
-    this.flows = new FlowCleaner(kernel.conntrack, desired, clock, observer);
-    this.drains = new Drains(clock, desired.node.settings.drainTimeoutMs, (keys) => this.inspect(keys));
-    this.backlog = new Backlog(clock, (scope) => {
-      this.scope.absorb(scope);
+    const observed = (this.observed = new ObservedState(kernel.families));
+    const realsOf = (key: VirtualKey): number => observed.virtuals.get(key)?.reals.size ?? 0;
+    const costOf = (key: VirtualKey): number =>
+      FRONT_END_COST + Math.max(realsOf(key), desired.frontEnd(key)?.reals.length ?? 0);
+    this.backlog = new Backlog(limit, costOf);
+    this.retries = new Retries(clock, (scope) => {
+      scope.moveTo(this.backlog.bulk);
       scheduler.wake();
     });
-    const listener = { moved: this.rulesMoved, failed: this.rulesFailed };
-    this.lanes = new Map(
-      kernel.families.map((family) => [family, new RuleLane(family, kernel, this.observed, clock, listener)]),
+    this.flows = new FlowCleaner(kernel.conntrack, desired, clock, observer);
+    this.drains = new Drains(clock, desired.node.settings, (keys) => this.inspect(keys));
+    this.workers = kernel.families.map(
+      (family) => new IptablesWorker(family, kernel, observed.rules, clock, this.listener),
     );
   }
 
   inspect(keys: Iterable<VirtualKey>): void {
-    for (const key of keys) this.toInspect.add(key);
+    for (const key of keys) {
+      this.toInspect.add(key);
+      this.backlog.bulk.addVirtual(key);
+    }
     if (this.toInspect.size > 0) this.scheduler.wake();
-  }
-
-  /** Under strict semantics the first external address will need every table, and should not wait to have them read. */
-  async readRules(): Promise<void> {
-    const tables = this.desired.node.settings.semantics === "strict" ? ALL_TABLES : USUAL_TABLES;
-    await Promise.all([...this.lanes.values()].map((lane) => lane.read(tables)));
   }
 
   /** Returns what the kernel acknowledged, including rules that landed since the last pass. */
-  async pass(isFirst: boolean): Promise<Operation[]> {
-    const { scope, desired, observed, backlog } = this;
-    if (isFirst) markEverything(desired, observed, scope);
-    this.scope = new Scope();
-    const inspected = this.takeInspections(scope);
-    backlog.beginPass(scope);
-    await this.reread(scope, inspected);
-    this.keepPlannableRules(scope);
-    this.putOffNewServers(scope);
+  async pass(): Promise<Operation[]> {
+    const { desired, observed, backlog, blocked, clock } = this;
+    const scope = backlog.take();
+    const endRetries = this.retries.beginPass();
+    await this.reread(scope);
+    const { operations, postponed } = limitPerVirtual(this.plan(scope), this.limit);
 
-    const planned = planScope(desired, observed, scope, this.drains.overdue);
-    // Later removals are known by the change that caused them.
-    const operations = isFirst ? attribute(inOrder(planned), desired) : planned;
-    for (const family of scope.rules) {
-      this.lanes.get(family)?.review(operations.filter(isRuleOperation).filter((each) => each.family === family));
-    }
-    for (const key of scope.virtuals.keys()) if (desired.frontEnd(key)) observed.ours.add(key);
-    for (const each of operations) if (each.kind === "delete-virtual") observed.ours.add(each.key);
-
+    const inspect = (): Prerequisites => new Prerequisites(desired, observed, this.drains.overdue);
     const rulesApplied = this.rulesApplied.splice(0);
-    const written = await execute(this.kernel, operations, scope, this, this.refused);
-    const applied = rulesApplied.length === 0 ? written : [...rulesApplied, ...written];
-    for (const key of scope.virtuals.keys()) this.afterWriting(key);
-    for (const operation of applied) this.flows.notice(operation);
+    const result = await execute(this.kernel, this.workers, operations, inspect);
+    const applied = rulesApplied.concat(result.applied);
+
+    const unfinished = new Set<VirtualKey>();
+    for (const refusal of result.refused) this.refused(refusal);
+    for (const { operation, condition } of result.blocked) {
+      // A virtual server is planned whole, so its first blocked write stands for the rest.
+      if (operation.facility === "ipvs" && unfinished.size === unfinished.add(operation.key).size) continue;
+      if (operation.facility === "links" || operation.facility === "routing")
+        operation.drains?.forEach(this.noteDrains);
+      const test = (state: Prerequisites): Unmet => firstUnmet(operation, state);
+      blocked.add(condition, { entry: entryOf(operation), service: operation.service, test }, clock.now());
+    }
+    const state = inspect();
+    for (const [key, service] of scope.virtuals) {
+      this.noteDrains(key);
+      if (unfinished.has(key) || observed.virtuals.get(key)?.doubtful) continue;
+      if (postponed.has(key)) backlog.bulk.addVirtual(key, service);
+      else this.finish(key, state);
+    }
+    for (const operation of applied) this.flows.notice(operation, observed);
     this.flows.start();
-    backlog.endPass();
-    if (this.toInspect.size > 0) this.scheduler.wake();
+
+    const isTooMany = backlog.isMidway && blocked.conditions * FRONT_END_COST > this.limit;
+    const woken = !isTooMany && blocked.wake(state, backlog.bulk);
+    endRetries(backlog.holding());
+    if (woken || !backlog.isEmpty) this.scheduler.wake();
     return applied;
   }
 
   async stop(): Promise<void> {
-    this.backlog.stop();
-    this.drains.stop();
-    for (const lane of this.lanes.values()) lane.stop();
+    for (const part of [this.retries, this.drains, ...this.workers]) part.stop();
     await this.flows.stop();
   }
 
-  private takeInspections(scope: Scope): Set<VirtualKey> {
-    const taken = new Set<VirtualKey>();
-    for (const key of this.toInspect) {
-      if (taken.size === READ_BATCH) break;
-      this.toInspect.delete(key);
-      taken.add(key);
-      scope.addVirtual(key, this.desired.ownerOf(key));
-    }
-    return taken;
-  }
-
   /** What cannot be read is taken out of the scope: a failed read means unknown. */
-  private async reread(scope: Scope, keys: Set<VirtualKey>): Promise<void> {
-    const { observed, doubted } = this;
-    for (const key of doubted) if (scope.virtuals.has(key)) keys.add(key);
-    if (keys.size === 0) return;
-    const ids = [...keys].flatMap((key): VirtualId | [] => parseVirtualKey(key) ?? []);
-    const believed = [...keys]
-      .filter((key) => observed.ours.has(key) && !doubted.has(key))
+  private async reread(scope: Scope): Promise<void> {
+    const { observed } = this;
+    const keys = [...scope.virtuals.keys()].filter(
+      (key) => this.toInspect.delete(key) || observed.virtuals.get(key)?.doubtful,
+    );
+    if (keys.length === 0) return;
+    const believed = keys
+      .filter((key) => observed.ours.has(key))
       .map((key) => [key, observed.virtuals.get(key)] as const);
     try {
-      await rereadVirtuals(this.kernel, observed, ids);
+      await rereadVirtuals(
+        this.kernel,
+        observed,
+        keys.flatMap((key) => parseVirtualKey(key) ?? []),
+      );
     } catch (thrown) {
       const error = asKernelError(thrown, "read virtual servers");
-      for (const id of ids) {
-        const key = virtualKey(id);
-        this.backlog.failToRead(key, id, scope.virtuals.get(key), error);
+      for (const key of keys) {
+        this.retries.fail(
+          { kind: "virtual", key },
+          scope.virtuals.get(key) ?? this.desired.ownerOf(key),
+          SYSTEMIC.has(error.code),
+        );
         scope.virtuals.delete(key);
-        doubted.add(key);
+        this.toInspect.add(key);
       }
       this.observer.failed?.({ service: undefined, error, rulesOf: undefined });
       return;
     }
-    for (const key of keys) doubted.delete(key);
     const damaged = believed.filter(([key, before]) => {
       const after = observed.virtuals.get(key);
-      return before && after ? !agrees(before, after.virtual, [...after.reals.values()]) : before !== after;
+      return (
+        !before?.doubtful &&
+        (before && after ? !agrees(before, after.virtual, [...after.reals.values()]) : before !== after)
+      );
     });
     if (damaged.length > 0) this.observer.driftFound?.("ipvs", damaged.length);
   }
 
-  /** A lane that is busy, or is set reading here, asks for another pass when it has finished. */
-  private keepPlannableRules(scope: Scope): void {
-    for (const family of scope.rules) {
-      if (this.lanes.get(family)?.prepare(tablesInUse(this.desired, this.observed, family)) !== true)
-        scope.rules.delete(family);
-    }
+  private plan(scope: Scope): Operation[] {
+    const { desired, observed } = this;
+    completeFrontEnds(desired, observed, scope);
+    // A worker that is busy, or is set reading here, asks for another pass when it has finished.
+    const workers = this.workers.filter(({ family }) => scope.rules.has(family));
+    const ready = workers.filter(
+      (worker) => worker.prepare(tablesInUse(desired, observed, worker.family)) || !scope.rules.delete(worker.family),
+    );
+    this.blocked.remove(scope);
+    const operations = planScope(desired, observed, scope, this.drains.overdue);
+    for (const worker of ready) worker.review(operations);
+    for (const key of scope.virtuals.keys()) if (desired.frontEnd(key)) observed.ours.add(key);
+    for (const each of operations) if (each.kind === "delete-virtual") observed.ours.add(each.key);
+    return operations;
   }
 
-  /** None could be added before the shared rules are there, so a cold start would plan every Service twice. */
-  private putOffNewServers(scope: Scope): void {
-    const { desired, observed, guards, backlog } = this;
-    const waiting = observed.families.filter((family) => !guards.hasBaseRules(family));
-    if (waiting.length === 0) return;
-    for (const key of scope.virtuals.keys()) {
-      const frontEnd = desired.frontEnd(key);
-      if (!frontEnd || !waiting.includes(frontEnd.family) || observed.virtuals.has(key)) continue;
-      backlog.parkVirtual(key, frontEnd.virtual, frontEnd.service);
-      scope.virtuals.delete(key);
-    }
-  }
-
-  private afterWriting(key: VirtualKey): void {
-    const { observed, backlog } = this;
-    const frontEnd = this.desired.frontEnd(key);
+  private readonly noteDrains = (key: VirtualKey): void => {
+    const { desired, observed } = this;
+    const frontEnd = desired.frontEnd(key);
     const held = observed.virtuals.get(key);
-    this.awaitingDetour.delete(key);
-    this.drains.update(key, frontEnd && held ? departingReals(frontEnd, held) : []);
-    if (frontEnd === undefined) {
+    const address = frontEnd && keepsLocal(frontEnd, desired, observed) ? frontEnd.virtual.address : undefined;
+    this.drains.update(key, frontEnd, frontEnd && held ? departingReals(frontEnd, held) : [], address);
+  };
+
+  /** All of this virtual server's writes have landed. */
+  private finish(key: VirtualKey, state: Prerequisites): void {
+    const { desired, observed, backlog } = this;
+    const frontEnd = desired.frontEnd(key);
+    const held = observed.virtuals.get(key);
+    if (!frontEnd || !held) {
       this.flows.forget(key);
-      if (!held && !this.doubted.has(key)) observed.ours.delete(key);
-    } else if (!this.guards.hasDetour(frontEnd)) {
-      this.awaitingDetour.set(key, frontEnd.service);
-    } else if (held && !backlog.unsettled.has(key)) {
-      // Keep one copy of each in memory rather than two, and no connection counts to go stale.
-      held.virtual = frontEnd.virtual;
-      for (const real of frontEnd.reals) held.reals.set(real.key, real);
-      this.flows.review(frontEnd);
+      if (!held) observed.ours.delete(key);
+      return;
     }
+    const { service, virtual, reals } = frontEnd;
+    const test = (now: Prerequisites): Unmet => firstUnmetOf(frontEnd, now);
+    const unmet = test(state);
+    if (unmet) this.blocked.add(unmet, { entry: { kind: "virtual", key }, service, test }, this.clock.now());
+    // Keep one copy of each in memory rather than two, and no connection counts to go stale.
+    if (sameSettings(held.virtual, virtual)) held.virtual = virtual;
+    else if (!needsStandIn(frontEnd, departingReals(frontEnd, held), desired.node))
+      backlog.bulk.addVirtual(key, service);
+    if (!keepsLocal(frontEnd, desired, observed)) for (const real of reals) held.reals.set(real.key, real);
+    this.flows.review(frontEnd);
   }
 
-  private readonly refused = ({ operation, error }: Refusal): void => {
-    if ("key" in operation) this.doubted.add(operation.key);
-    const first = this.backlog.fail(operation, error);
-    const lacksScheduler =
-      error.code === "unknown-scheduler" && "virtual" in operation && "scheduler" in operation.virtual;
-    if (lacksScheduler && this.scheduler.schedulerMissing(operation.virtual.scheduler)) return;
+  private refused({ operation, error }: Refusal): void {
+    const entry = entryOf(operation);
+    const isForAll =
+      operation.kind === "create-device" ||
+      (operation.kind === "create-set" && KNOWN_SETS.get(operation.spec.name)?.own === false);
+    const first = this.retries.fail(entry, operation.service, isForAll || SYSTEMIC.has(error.code));
+    const isSettings = operation.kind === "add-virtual" || operation.kind === "update-virtual";
+    if (
+      error.code === "unknown-scheduler" &&
+      isSettings &&
+      this.scheduler.schedulerMissing(operation.virtual.scheduler)
+    )
+      return;
     if (!first) return;
-    if (SURPRISES.has(error.code) || operation.step === "prepare" || operation.step === "dismantle")
-      this.scheduler.checkSoon();
+    if (SURPRISES.has(error.code) || entry.kind === "shared") this.scheduler.scanSoon();
     this.observer.failed?.({ service: operation.service, error, rulesOf: undefined });
-  };
+  }
 
-  private readonly rulesMoved = (family: Family, applied: readonly RuleOperation[]): void => {
-    this.rulesApplied = this.rulesApplied.concat(applied);
-    this.scope.rules.add(family);
-    for (const [key, service] of this.awaitingDetour) this.scope.addVirtual(key, service);
-    this.backlog.release();
-    this.scheduler.wake();
+  private readonly listener: WorkerListener = {
+    done: (family, applied) => {
+      this.rulesApplied = this.rulesApplied.concat(applied);
+      // Planning rules costs as much as there are, so the step after a write waits for the bulk that is under way.
+      this.backlog[applied.length > 0 ? "bulk" : "fresh"].rules.add(family);
+      this.scheduler.wake();
+    },
+    failed: (family, error, refused) => {
+      // A set that a rule names may have been destroyed.
+      if (refused.length > 0 && error.code !== "busy" && error.code !== "timeout") this.scheduler.scanSoon();
+      const services = new Set(refused.map(({ service }) => service));
+      const [service] = services.size === 1 ? services : [];
+      this.observer.failed?.({ service, error, rulesOf: refused.length > 0 ? family : undefined });
+    },
   };
+}
 
-  private readonly rulesFailed = (family: Family, error: KernelError, refused: readonly RuleOperation[]): void => {
-    // A set that a rule names may have been destroyed.
-    if (refused.length > 0 && error.code !== "busy" && error.code !== "timeout") this.scheduler.checkSoon();
-    const service = refused.find((operation) => operation.service !== undefined)?.service;
-    this.observer.failed?.({ service, error, rulesOf: refused.length > 0 ? family : undefined });
-  };
+/** One virtual server can be over the limit by itself. */
+function limitPerVirtual(planned: Operation[], limit: number): { operations: Operation[]; postponed: Set<VirtualKey> } {
+  const postponed = new Set<VirtualKey>();
+  let [last, count] = ["", 0];
+  const operations = planned.filter((operation) => {
+    if (operation.facility !== "ipvs") return true;
+    count = operation.key === last ? count + 1 : 1;
+    last = operation.key;
+    if (count > limit) postponed.add(last);
+    return count <= limit;
+  });
+  return { operations, postponed };
 }

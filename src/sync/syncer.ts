@@ -1,18 +1,27 @@
 // The single writer. Changes mark Services dirty, and passes run one at a time over whatever is dirty.
 import { API_SERVICE, nodeFacts } from "../desired/node.js";
+import { SETS } from "../desired/sets.js";
 import { DesiredState } from "../desired/state.js";
 import type { Kernel } from "../kernel/kernel.js";
+import type { Family } from "../model/address.js";
+import type { VirtualServer } from "../model/ipvs.js";
 import type { ClusterView, ServiceKey } from "../model/objects.js";
 import type { ProxySettings } from "../model/settings.js";
+import { coverageOf } from "../plan/coverage.js";
+import type { ObservedState } from "../plan/observed.js";
 import type { Operation } from "../plan/operation.js";
+import { ownership } from "../plan/ownership.js";
+import { markSurplus } from "../plan/planner.js";
+import type { Reason } from "../plan/prerequisites.js";
+import { USUAL_TABLES } from "../plan/rules.js";
 import { sleep, type Cancel, type Clock } from "../support/clock.js";
-import { retryDelay } from "./backlog.js";
 import { DriftChecks } from "./drift.js";
 import { Notices } from "./notices.js";
 import type { SyncObserver, SyncStatus } from "./observer.js";
-import { iptablesModeLeftovers, type IptablesModeLeftovers } from "./other-modes.js";
 import { readNode } from "./read.js";
 import { Reconciler } from "./reconciler.js";
+import { retryDelay } from "./retries.js";
+import { Senders } from "./senders.js";
 import { asKernelError } from "./write.js";
 
 export interface SyncerOptions {
@@ -23,6 +32,8 @@ export interface SyncerOptions {
   readonly syncPeriodMs: number;
   /** Under steady change, passes start this far apart. */
   readonly minSyncPeriodMs: number;
+  /** In place of `PASS_LIMIT`. */
+  readonly passLimit?: number | undefined;
   readonly clock: Clock;
   readonly observer?: SyncObserver | undefined;
 }
@@ -37,6 +48,7 @@ export class Syncer {
   private readonly observer: SyncObserver;
   private readonly reconciler: Reconciler;
   private readonly drift: DriftChecks;
+  private readonly senders: Senders;
   private readonly notices: Notices;
   private readonly stopping = new AbortController();
   private readonly missingSchedulers = new Set<string>();
@@ -67,17 +79,19 @@ export class Syncer {
       nodeFacts(cluster, { families: kernel.families, addresses: [], gateways: [] }, settings),
     );
     this.notices = new Notices(this.desired, observer);
-    this.reconciler = new Reconciler(kernel, this.desired, clock, observer, {
+    const scheduler = {
       wake: this.wake,
-      checkSoon: () => this.drift.soon(),
-      schedulerMissing: (name) => this.learnSchedulerMissing(name),
-    });
+      scanSoon: () => this.drift.soon(),
+      schedulerMissing: (name: string) => this.learnSchedulerMissing(name),
+    };
+    this.reconciler = new Reconciler(kernel, this.desired, clock, observer, scheduler, options.passLimit);
+    this.senders = new Senders(kernel, this.desired, clock, () => this.learnFacts());
     this.drift = new DriftChecks(kernel, this.reconciler, options.syncPeriodMs, clock, observer, this.wake);
   }
 
-  /** Starts reading the kernel while the cluster is still being listed. It writes nothing. */
-  prepare(): void {
-    this.firstRead ??= this.readKernel();
+  /** Starts reading the kernel while the cluster is still being listed. It writes nothing. `virtuals` spares it a dump. */
+  prepare(virtuals?: readonly VirtualServer[]): void {
+    this.firstRead ??= this.readKernel(virtuals);
   }
 
   /** Call only once the lists are complete: a half-filled cache looks just like mass deletion. */
@@ -99,23 +113,25 @@ export class Syncer {
     this.queued();
   }
 
-  /** Known once the first pass has ended. It starts no process. */
-  iptablesModeLeftovers(): IptablesModeLeftovers[] {
-    return iptablesModeLeftovers(this.reconciler.observed);
+  get observed(): ObservedState {
+    return this.reconciler.observed;
+  }
+
+  blockedServices(): ReadonlyMap<Reason, ReadonlySet<ServiceKey>> {
+    return this.reconciler.blocked.servicesByReason();
   }
 
   status(): SyncStatus {
-    const { backlog, drains, lanes } = this.reconciler;
-    const laneList = [...lanes.values()];
-    const waits = [this.queuedSince, this.workingSince, backlog.troubledSince, this.drift.waitingSince];
-    if (this.phase !== "new") waits.push(...laneList.map((lane) => lane.waitingSince));
+    const { retries, drains, workers } = this.reconciler;
+    const waits = [this.queuedSince, this.workingSince, retries.troubledSince, this.drift.waitingSince];
+    if (this.phase !== "new") waits.push(...workers.map((worker) => worker.waitingSince));
     const waitingSince = Math.min(...waits.map((since) => since ?? Infinity));
     return {
       ready: this.ready,
       lastSyncedAt: this.lastSyncedAt,
       lastQueuedAt: this.lastQueuedAt,
       waitingSince: waitingSince < Infinity ? waitingSince : undefined,
-      failingObjects: backlog.failing + this.failingLanes,
+      failingObjects: this.failingObjects,
       drainingServers: drains.servers,
     };
   }
@@ -125,12 +141,14 @@ export class Syncer {
     this.stopping.abort();
     this.cancelThrottle?.();
     this.drift.stop();
+    this.senders.stop();
     await this.loop;
     await this.reconciler.stop();
   }
 
-  private get failingLanes(): number {
-    return [...this.reconciler.lanes.values()].filter((lane) => lane.isFailing).length;
+  private get failingObjects(): number {
+    const { retries, workers } = this.reconciler;
+    return retries.failing.size + workers.filter((worker) => worker.isFailing).length;
   }
 
   private get stopped(): boolean {
@@ -152,11 +170,15 @@ export class Syncer {
     if (this.phase === "running" && !this.stopped) this.loop ??= this.run();
   };
 
-  /** Resolves to when the read began, or to nothing if it failed. The rule lanes retry by themselves. */
-  private async readKernel(): Promise<number | undefined> {
+  /** Resolves to when the read began, or to nothing if it failed. The iptables workers retry by themselves. */
+  private async readKernel(virtuals?: readonly VirtualServer[]): Promise<number | undefined> {
     const startedAt = this.clock.now();
+    const { kernel, settings } = this.options;
+    const { observed, workers } = this.reconciler;
+    // Under strict semantics the first balancer needs the raw table, and should not wait to have it read.
+    const tables = settings.semantics === "strict" ? [...USUAL_TABLES, "raw" as const] : USUAL_TABLES;
     try {
-      await Promise.all([readNode(this.options.kernel, this.reconciler.observed), this.reconciler.readRules()]);
+      await Promise.all([readNode(kernel, observed, virtuals), ...workers.map((worker) => worker.read(tables))]);
       return startedAt;
     } catch (error) {
       this.observer.failed?.({
@@ -178,7 +200,6 @@ export class Syncer {
     }
     if (readAt === undefined || this.stopped) return;
     this.phase = "running";
-    this.dirty = new Set(this.options.cluster.serviceKeys());
     await this.pass(true);
     this.drift.start(readAt);
   }
@@ -204,67 +225,91 @@ export class Syncer {
 
     if (this.drift.adopt()) this.factsAreStale = true;
     this.passWanted = false;
-    await this.recompute();
-    const applied = await reconciler.pass(isFirst);
-    this.report(startedAt, applied);
+    const changed = await this.recompute(isFirst);
+    if (isFirst) this.takeStock();
+    const applied = await reconciler.pass();
+    this.senders.start();
+    this.report(startedAt, applied, changed);
   }
 
-  private report(startedAt: number, applied: readonly Operation[]): void {
-    const { reconciler, clock, desired } = this;
-    const { backlog, guards, observed } = reconciler;
-    const behind = backlog.servicesBehind();
-    const detouring = new Set(reconciler.awaitingDetour.values());
-    const programmed = [...this.unprogrammed].filter((key) => !behind.has(key) && !detouring.has(key));
-    for (const key of this.unprogrammed) this.notices.announceHealthCheck(key, !behind.has(key));
-    for (const key of programmed) this.unprogrammed.delete(key);
+  /** A node port on an old address is known by its Service's other virtual servers, which an earlier pass may delete. */
+  private takeStock(): void {
+    const { desired, observed, backlog } = this.reconciler;
+    const isOurs = ownership(observed, desired.node, desired.bound);
+    for (const [key, held] of observed.virtuals) if (!desired.frontEnd(key) && isOurs(held)) observed.ours.add(key);
+    markSurplus(desired, observed, backlog.bulk);
+  }
 
-    const { families } = observed;
-    const sound = backlog.troubledSince === undefined && families.every((family) => guards.hasUsualRules(family));
+  private report(startedAt: number, applied: readonly Operation[], changed: Iterable<ServiceKey>): void {
+    const { reconciler, clock, desired } = this;
+    const { backlog, blocked, retries, observed } = reconciler;
+    const behind = new Set(retries.failing.keys());
+    // An address that stays local for old connections keeps no new one from working.
+    for (const [reason, services] of blocked.servicesByReason())
+      if (reason !== "connections") for (const key of services) behind.add(key);
+    const isQueued = backlog.holding();
+    const programmed: ServiceKey[] = [];
+    for (const key of backlog.isMidway ? changed : this.unprogrammed) {
+      const isDone = !behind.has(key) && !isQueued(key);
+      this.notices.announceHealthCheck(key, isDone);
+      if (isDone && this.unprogrammed.delete(key)) programmed.push(key);
+    }
+    const waits = blocked.newlyLasting(clock.now());
+    if (waits.length > 0) this.observer.waiting?.(waits);
+
+    const hasUsualRules = (family: Family): boolean =>
+      coverageOf(desired, observed, family).missing.every(({ need }) => need !== undefined && SETS[family][need].own);
+    const sound = retries.troubledSince === undefined && observed.families.every(hasUsualRules);
     // A few bad Services must not halt a rollout. A version under which most fail must.
-    const mostWork =
-      behind.size * 2 <= desired.services.size && (behind.size === 0 || backlog.failing + this.failingLanes > 0);
-    const hasWhatAllNeed =
-      desired.node.settings.semantics === "compatible" || families.every((family) => guards.hasAllRules(family));
-    this.ready ||= sound && mostWork && hasWhatAllNeed && reconciler.scope.virtuals.size === 0;
+    const mostWork = behind.size * 2 <= desired.services.size && (behind.size === 0 || this.failingObjects > 0);
+    this.ready ||= sound && mostWork && backlog.isEmpty;
     if (sound) this.lastSyncedAt = clock.now();
     this.workingSince = undefined;
     this.observer.passEnded?.({ startedAt, endedAt: clock.now(), applied, programmed });
   }
 
-  private async recompute(): Promise<void> {
+  /** Returns the Services whose objects had changed. */
+  private async recompute(isFirst: boolean): Promise<Set<ServiceKey>> {
     const { desired, reconciler } = this;
+    const { backlog, observed } = reconciler;
     const { cluster, settings } = this.options;
-    const keys = this.dirty;
+    const changed = this.dirty;
     this.dirty = new Set();
+    let everything: Iterable<ServiceKey> = isFirst ? cluster.serviceKeys() : [];
     if (this.factsAreStale) {
       this.factsAreStale = false;
-      const host = { ...reconciler.observed.host, missingSchedulers: [...this.missingSchedulers] };
-      if (desired.setNode(nodeFacts(cluster, host, settings), reconciler.scope)) {
-        for (const key of desired.services.keys()) keys.add(key);
-      }
+      const { heard = [], ...host } = observed.host;
+      const learnt = { heard: [...heard, ...this.senders.heard()], missingSchedulers: [...this.missingSchedulers] };
+      if (desired.setNode(nodeFacts(cluster, { ...host, ...learnt }, settings), backlog.fresh))
+        everything = cluster.serviceKeys();
     }
 
-    const rivals = new Set<ServiceKey>();
+    // A front end may pass from one of these to a conflicting Service, which then counts as changed too.
+    const touched = new Set<ServiceKey>();
     let done = 0;
-    for (const key of keys) {
-      for (const rival of desired.update(key, cluster, reconciler.scope)) rivals.add(rival);
-      this.unprogrammed.add(key);
-      reconciler.backlog.retryNow(key);
+    for (const key of new Set([...changed, ...everything])) {
+      touched.add(key);
+      for (const other of desired.update(key, cluster, changed.has(key) ? backlog.fresh : backlog.bulk))
+        touched.add(other);
+      reconciler.retries.retryNow(key);
       if (++done % SERVICES_PER_YIELD === 0) await this.clock.yieldToEventLoop();
     }
-    for (const key of keys) this.notices.announceWarnings(key);
-    // A front end may have passed to one of these.
-    for (const key of rivals) {
+    for (const key of touched) {
       this.unprogrammed.add(key);
       this.notices.announceWarnings(key);
     }
+    return changed;
+  }
+
+  private learnFacts(): void {
+    this.factsAreStale = true;
+    this.wake();
   }
 
   private learnSchedulerMissing(name: string): boolean {
     if (name === this.options.settings.scheduler) return false;
     this.missingSchedulers.add(name);
-    this.factsAreStale = true;
-    this.wake();
+    this.learnFacts();
     return true;
   }
 }

@@ -1,4 +1,5 @@
 import { nodeFacts } from "../desired/node.js";
+import { defaultTcpTimeout } from "../desired/timeouts.js";
 import type { Kernel } from "../kernel/kernel.js";
 import type { ClusterView } from "../model/objects.js";
 import type { ProxySettings } from "../model/settings.js";
@@ -24,5 +25,9 @@ async function tearDown(planner: typeof planCleanup, kernel: Kernel, settings: P
   const observed = await observe(kernel);
   const teardown = planner(observed, nodeFacts(NO_CLUSTER, observed.host, settings));
   await applyPlan(kernel, teardown.operations);
+  const isRefused = teardown.operations.length === 0 && teardown.problems.length > 0;
+  const { tcp } = await kernel.ipvs.getTimeouts();
+  const restored = defaultTcpTimeout(tcp, "compatible");
+  if (restored !== tcp && !isRefused) await kernel.ipvs.setTimeouts({ tcp: restored, tcpFin: 0, udp: 0 });
   return teardown;
 }

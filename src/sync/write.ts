@@ -4,8 +4,8 @@ import { KernelError, type Failure } from "../kernel/errors.js";
 import type { Kernel } from "../kernel/kernel.js";
 import type { SetSpec } from "../model/ipset.js";
 import { openConnections, realKey, type VirtualId, type VirtualKey } from "../model/ipvs.js";
-import type { IpsetWrite, Write } from "../model/writes.js";
-import { bySteps, type IpvsOperation, type Operation, type RuleOperation } from "../plan/operation.js";
+import type { IpsetWrite } from "../model/writes.js";
+import { bySteps, type Facility, type Operation, type OperationOf } from "../plan/operation.js";
 import { messageOf } from "../support/errors.js";
 
 export interface Refusal {
@@ -19,12 +19,16 @@ export interface Outcome {
   readonly refused: Refusal[];
 }
 
-type Facility = "ipvs" | "idle-reals" | "ipset" | "resize" | "links" | "routing" | "iptables";
 type IdleRemoval = Extract<Operation, { kind: "delete-real" }>;
+type Resize = Extract<Operation, { kind: "resize-set" }>;
+type Batches = { [Kind in Facility]: Exclude<OperationOf<Kind>, Resize>[] } & {
+  idleRemovals: IdleRemoval[];
+  resizes: Resize[];
+};
 
 /** Applies a whole plan in order, and throws at the end of the first step in which the kernel refused anything. */
 export async function applyPlan(kernel: Kernel, operations: readonly Operation[]): Promise<void> {
-  for (const batch of bySteps(operations).values()) {
+  for (const batch of bySteps(operations)) {
     const [refusal] = (await write(kernel, batch)).refused;
     if (refusal) throw refusal.error;
   }
@@ -32,18 +36,21 @@ export async function applyPlan(kernel: Kernel, operations: readonly Operation[]
 
 /** Tries every operation of one step. It never throws: a facility that fails refuses all that was asked of it. */
 export async function write(kernel: Kernel, operations: readonly Operation[]): Promise<Outcome> {
-  const batches = new Map<Facility, Operation[]>();
-  for (const operation of operations) {
-    const facility = facilityOf(operation);
-    const batch = batches.get(facility);
-    if (batch) batch.push(operation);
-    else batches.set(facility, [operation]);
-  }
   const outcome: Outcome = { applied: [], refused: [] };
-  for (const [facility, batch] of batches) {
-    if (facility === "idle-reals") await removeIfIdle(kernel, batch as IdleRemoval[], outcome);
-    else await attempt(batch, () => send(kernel, facility, batch), outcome);
-  }
+  const send = async <Op extends Operation>(
+    batch: Op[],
+    action: (batch: Op[]) => Promise<Failure[]>,
+  ): Promise<void> => {
+    if (batch.length > 0) await attempt(batch, () => action(batch), outcome);
+  };
+  const { ipvs, idleRemovals, ipset, resizes, iptables, links, routing } = sort(operations);
+  await send(links, (batch) => kernel.links.apply(batch));
+  await send(routing, (batch) => kernel.routing.apply(batch));
+  await send(ipset, (batch) => kernel.ipset.apply(batch));
+  for (const each of resizes) await send([each], () => resize(kernel, each.spec).then(() => []));
+  await send(iptables, (batch) => kernel.iptables.apply(batch).then(() => []));
+  await send(ipvs, (batch) => kernel.ipvs.apply(batch));
+  if (idleRemovals.length > 0) await removeIfIdle(kernel, idleRemovals, outcome);
   return outcome;
 }
 
@@ -53,27 +60,29 @@ export function asKernelError(error: unknown, operation: string): KernelError {
     : new KernelError("failed", operation, messageOf(error), { cause: error });
 }
 
-function facilityOf(operation: Operation): Facility {
-  if ("key" in operation) return operation.kind === "delete-real" && operation.ifIdle ? "idle-reals" : "ipvs";
-  if (operation.kind === "resize-set") return "resize";
-  if ("set" in operation || "spec" in operation) return "ipset";
-  if ("chain" in operation) return "iptables";
-  return "device" in operation ? "links" : "routing";
-}
-
-async function send(
-  kernel: Kernel,
-  facility: Exclude<Facility, "idle-reals">,
-  batch: readonly Operation[],
-): Promise<Failure[]> {
-  if (facility === "iptables") await kernel.iptables.apply(batch as RuleOperation[]);
-  else if (facility === "resize") for (const each of batch) await resize(kernel, (each as { spec: SetSpec }).spec);
-  // `facilityOf` has sorted the batch, which the compiler cannot follow.
-  else
-    return (kernel[facility] as { apply(writes: readonly Write[]): Promise<Failure[]> }).apply(
-      batch as readonly Write[],
-    );
-  return [];
+function sort(operations: readonly Operation[]): Batches {
+  const batches: Batches = { ipvs: [], idleRemovals: [], ipset: [], resizes: [], iptables: [], links: [], routing: [] };
+  for (const each of operations) {
+    switch (each.facility) {
+      case "ipvs":
+        if (each.kind === "delete-real" && each.ifIdle) batches.idleRemovals.push(each);
+        else batches.ipvs.push(each);
+        break;
+      case "ipset":
+        if (each.kind === "resize-set") batches.resizes.push(each);
+        else batches.ipset.push(each);
+        break;
+      case "iptables":
+        batches.iptables.push(each);
+        break;
+      case "links":
+        batches.links.push(each);
+        break;
+      case "routing":
+        batches.routing.push(each);
+    }
+  }
+  return batches;
 }
 
 /** Sorts a batch into the outcome, and returns what was acknowledged. */
@@ -100,9 +109,7 @@ async function attempt<Op extends Operation>(
 
 /** Counts are read only at weight 0, when no connection can slip in between the reading and the removal. */
 async function removeIfIdle(kernel: Kernel, removals: readonly IdleRemoval[], outcome: Outcome): Promise<void> {
-  const quiescing = removals.map(({ step, service, key, virtual, real, from }): IpvsOperation => {
-    return { kind: "update-real", step, service, key, virtual, real, from };
-  });
+  const quiescing = removals.map((removal) => ({ ...removal, kind: "update-real" as const }));
   const interim: Outcome = { applied: [], refused: outcome.refused };
   const quiet = new Set(await attempt(quiescing, () => kernel.ipvs.apply(quiescing), interim));
 

@@ -7,13 +7,15 @@ import t, { type Test } from "tap";
 import type { Finding } from "../../src/cli/doctor/finding.js";
 import type { Explanation } from "../../src/cli/explain/report.js";
 import type { VirtualReport } from "../../src/cli/inspect/servers.js";
+import type { StrictEffects } from "../../src/cli/inspect/strict-effects.js";
+import type { PlanJson } from "../../src/print/json.js";
 import { FakeApiServer, TOKEN, type ApiObject } from "../support/api-server.js";
-import { extraEntries } from "../support/lists.js";
 
 const MAIN = fileURLToPath(new URL("../../src/cli/main.js", import.meta.url));
 const GOLDEN = fileURLToPath(new URL("../../../test/fixtures/golden", import.meta.url));
 const SETTINGS = ["--hostname-override", "node-a", "--cluster-cidr", "10.244.0.0/16,fd00:244::/32"];
-const OBJECTS = ["-f", join(GOLDEN, "cluster.yaml"), ...SETTINGS];
+const BY_DEFAULT = ["-f", join(GOLDEN, "cluster.yaml"), ...SETTINGS];
+const OBJECTS = [...BY_DEFAULT, "--semantics", "compatible"];
 const CAPTURE = [...OBJECTS, "--state", GOLDEN];
 
 interface Result {
@@ -101,15 +103,22 @@ t.test("diff --service says when it hides a removal that no Service accounts for
   t.match((await cli(["diff", "--service", "shop/web", ...flags])).stderr, /entries of no known Service/);
 });
 
-t.test("diff --semantics strict names each Service affected, even on a shared address", async (t) => {
-  const sharer = service("sharer", { clusterIP: "10.96.0.99", externalIPs: ["198.18.1.25"] });
-  const plan = await json<{ schemaVersion: number; strictEffects: { service: string }[] }>(
-    ["diff", "--semantics", "strict", "--with", "-", ...CAPTURE],
-    yaml(sharer),
-  );
+t.test("before a takeover, diff names each Service whose traffic will differ, and how", async (t) => {
+  const onLink = service("on-link", { clusterIP: "10.96.0.99", externalIPs: ["192.0.2.77"] });
+  const flags = alteredCapture(t, {
+    "ipvsadm-save.txt": "-A -t 192.0.2.77:80 -s rr\n",
+    "ip-address.txt": "9: kube-ipvs0    inet 192.0.2.77/32 scope global kube-ipvs0\n",
+  });
+  const args = ["diff", ...BY_DEFAULT, ...flags.slice(-2), "--with", "-"];
+  const plan = await json<{ schemaVersion: number; strictEffects: StrictEffects[] }>(args, yaml(onLink));
   t.equal(plan.schemaVersion, 1);
-  const names = plan.strictEffects.map((each) => each.service.replace("shop/", ""));
-  t.same(names, ["db", "dual", "ingress", "legacy", "sharer", "vpn"]);
+  const effects = Object.fromEntries(plan.strictEffects.map((each) => [each.service, each.effects]));
+  t.strictSame(Object.keys(effects), ["shop/db", "shop/ingress", "shop/legacy", "shop/on-link", "shop/vpn"]);
+  t.strictSame(effects["shop/on-link"], [
+    "192.0.2.77 is not bound, and only the Service's ports are taken: it is an external IP, which may be any host's",
+    "this node no longer answers ARP for 192.0.2.77: its traffic stops unless a route or a layer-2 speaker brings it here",
+  ]);
+  t.match((await cli(args, yaml(onLink))).stdout, /^A switch of semantics affects 5 Services/);
 });
 
 t.test("diff on an empty node says what it assumed", async (t) => {
@@ -216,6 +225,7 @@ t.test("doctor warns of traps, each with its fix", async (t) => {
   };
   const lasting = ["fail sysctls", "warn conntrack"];
   t.same(await problems(), [...lasting, "warn idle-timeout", "warn strict-arp", "warn unclaimed"]);
+  t.same(await problems("--semantics", "strict"), [...lasting, "warn unclaimed"]);
   t.same(await problems("--ipvs-strict-arp", "--ipvs-tcp-timeout", "2h5m"), [...lasting, "warn unclaimed"]);
 });
 
@@ -255,10 +265,31 @@ t.test("what was stored with version 1 of each format still means the same", asy
   const released = join(GOLDEN, "../released/1");
   const state = join(released, "snapshot");
   const replay = ["--state", state, "-f", join(state, "cluster.yaml"), "--config", join(state, "config.conf")];
-  t.has(await cli(["diff", ...replay, "--semantics", "strict"]), { status: 0, stdout: "No changes.\n" });
+  const upgrade = await json<{ strictEffects: StrictEffects[] }>(["diff", ...replay, "--semantics", "strict"]);
+  t.match(upgrade.strictEffects.flatMap(({ effects }) => effects).join(), /203\.0\.113\.10 becomes local/);
   t.match((await cli(["status", ...replay])).stdout, /10\.244\.1\.5:8080\s.*\s3\s+2\b/);
-  const plan: unknown = await json(["diff", ...replay]);
-  const releasedPlan: unknown = JSON.parse(readFileSync(join(released, "plan.json"), "utf8"));
-  t.has(plan, releasedPlan, "later releases may add fields");
-  t.strictSame(extraEntries(plan, releasedPlan), [], "but no changes");
+  // It does not say what it ran with, and so is read as compatible.
+  const plan = await json<PlanJson>(["diff", ...replay]);
+  const releasedPlan = JSON.parse(readFileSync(join(released, "plan.json"), "utf8")) as PlanJson;
+  const changesOf = ({ changes }: PlanJson) =>
+    changes.flatMap(({ service, lines }) => lines.map((line) => `${service} ${line}`)).sort();
+  t.strictSame(changesOf(plan), changesOf(releasedPlan), "the same changes, in whatever order");
+  t.strictSame([plan.schemaVersion, plan.summary], [releasedPlan.schemaVersion, releasedPlan.summary]);
+  const fieldsOf = ({ changes }: PlanJson) =>
+    changes.flatMap((each) => Object.keys(each).map((field) => `${each.kind} ${field}`));
+  t.strictSame(
+    fieldsOf(releasedPlan).filter((field) => !fieldsOf(plan).includes(field)),
+    [],
+    "with all of their fields",
+  );
+});
+
+t.test("a snapshot records its semantics, and is read with them", async (t) => {
+  const directory = t.testdir();
+  for (const semantics of ["strict", "compatible"]) {
+    const saved = join(directory, semantics);
+    await cli(["snapshot", saved, ...CAPTURE, "--semantics", semantics]);
+    t.match(readFileSync(join(saved, "snapshot.txt"), "utf8"), `semantics ${semantics}\n`);
+    t.equal((await cli(["diff", ...BY_DEFAULT, "--state", saved])).status, semantics === "strict" ? 1 : 0);
+  }
 });

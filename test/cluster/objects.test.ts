@@ -39,7 +39,7 @@ t.test("a Service gets the API server's defaults, and canonical addresses", asyn
   });
 });
 
-t.test("a slice keeps first addresses and usable ports; absent conditions mean ready and serving", async (t) => {
+t.test("a slice keeps first addresses and usable ports, and leaves an absent `serving` open", async (t) => {
   const endpoints = [
     { addresses: ["10.0.0.1", "ignored"], conditions: { ready: false }, hints: { forZones: [{ name: "zone-a" }] } },
     { addresses: [] },
@@ -48,7 +48,7 @@ t.test("a slice keeps first addresses and usable ports; absent conditions mean r
     rawSlice("web", [], { endpoints, ports: [{ name: "all" }, { port: 53, protocol: "UDP" }] }),
   );
   t.strictSame(slice?.ports, [{ name: "", protocol: "UDP", port: 53 }]);
-  const conditions = { ready: false, serving: true, terminating: false };
+  const conditions = { ready: false, serving: undefined, terminating: false };
   t.strictSame(slice?.endpoints, [
     { address: "10.0.0.1", nodeName: undefined, ...conditions, zoneHints: ["zone-a"], nodeHints: [] },
   ]);

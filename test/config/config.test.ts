@@ -74,7 +74,6 @@ t.test("a bad flag is named", async (t) => {
     "--nodeport-addresses=primary,10.0.0.0/8": /cannot be mixed/,
     "--detect-local-mode=BridgeInterface": /--pod-bridge-interface: needed when/,
     "--pod-bridge-interface=a -j DROP": /expected an interface name/,
-    "--capture-bit=14": /--capture-bit: must differ/,
     "--feature-gates=A": /--feature-gates: expected/,
   };
   for (const [arg, message] of Object.entries(cases)) await t.rejects(configOf(arg), message, arg);
@@ -121,7 +120,6 @@ t.test("the file replaces kube-proxy's flags, and says so", async (t) => {
   t.same(warnings, [
     "--kubeconfig is ignored because --config overrides it; set clientConnection.kubeconfig in the file",
   ]);
-  t.equal((await load(`${HEADER}iptables: {masqueradeBit: 15}`)).config.captureBit, 14, "our bit makes way");
 });
 
 t.test("our settings come from variables, under flags", async (t) => {
@@ -143,12 +141,25 @@ t.test("our settings come from variables, under flags", async (t) => {
 
 t.test("an unknown field warns, and a bad value names its field", async (t) => {
   const { config, warnings } = await load(
-    `${HEADER}ipvs: {strictArp: true}\nfeatureGates: {New: true}\nmode: x\nmode: ipvs`,
+    `${HEADER}ipvs: {strictAR: true}\nfeatureGates: {New: true}\nmode: x\nmode: ipvs`,
   );
   t.equal(config.strictArp, false);
   t.matchOnly(warnings, [
     /:6: duplicated mapping key/,
-    /unknown field ipvs.strictArp is ignored; did you mean ipvs.strictARP/,
+    /unknown field ipvs.strictAR is ignored; did you mean ipvs.strictARP/,
+  ]);
+  const cased = await load(
+    `${HEADER}nodeportAddresses: [10.0.0.0/8]\nIPVS: {strictArp: true, Scheduler: lc, scheduler: sh}`,
+  );
+  t.strictSame(
+    [cased.config.nodePortAddresses, cased.config.strictArp, cased.config.scheduler],
+    [["10.0.0.0/8"], true, "sh"],
+  );
+  t.matchOnly(cased.warnings, [
+    /nodeportAddresses is taken as nodePortAddresses/,
+    /IPVS is taken as ipvs/,
+    /ipvs.strictArp is taken as ipvs.strictARP/,
+    /unknown field ipvs.Scheduler is ignored/,
   ]);
   const dotted = await load(`${HEADER}ipvs.strictARP: true`);
   t.equal(dotted.config.strictArp, false, "kube-proxy has been ignoring it, so a takeover must too");

@@ -1,7 +1,7 @@
 import type { Flow, FlowQuery } from "../../src/kernel/conntrack/interface.js";
 import type { Kernel } from "../../src/kernel/kernel.js";
 import { FAMILIES, familyOf } from "../../src/model/address.js";
-import { CAPTURE_TABLE as table, SERVICE_DEVICE as device } from "../../src/model/network.js";
+import { FWMARK_TABLE as table, SERVICE_DEVICE as device } from "../../src/model/network.js";
 import type { LinkWrite, RoutingWrite } from "../../src/model/writes.js";
 import { addresses, given, outcomes, sameItems, type Cases } from "./case.js";
 

@@ -3,7 +3,7 @@ import { readlinkSync } from "node:fs";
 import t from "tap";
 import type { Kernel } from "../../src/kernel/kernel.js";
 import { openKernel } from "../../src/kernel/open.js";
-import { CAPTURE_TABLE as table, SERVICE_DEVICE } from "../../src/model/network.js";
+import { FWMARK_TABLE as table, SERVICE_DEVICE } from "../../src/model/network.js";
 import { given, type AddFlows, type Cases } from "./case.js";
 import { faultCases } from "./real-faults.js";
 import { run, toolCases } from "./real-tools.js";

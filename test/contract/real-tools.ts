@@ -2,7 +2,7 @@
 import { execSync } from "node:child_process";
 import { createSocket } from "node:dgram";
 import { VirtualFlag } from "../../src/model/ipvs.js";
-import { CAPTURE_TABLE as table, SERVICE_DEVICE as device } from "../../src/model/network.js";
+import { FWMARK_TABLE as table, SERVICE_DEVICE as device } from "../../src/model/network.js";
 import { matchWholeLists } from "../support/lists.js";
 import { given, sameItems, virtual, type Cases } from "./case.js";
 import { add, create, EVERY_KIND_OF_SET, FILL_EVERY_KIND } from "./ipset.js";

@@ -109,7 +109,7 @@ t.test("the ports answer as kube-proxy's did", async (t) => {
   );
   t.has(JSON.parse((await daemon.get("metrics", "/configz")).body), {
     "kubeproxy.config.k8s.io": { ipvs: { syncPeriod: "30s" } },
-    "ipvs-proxy": { semantics: "compatible" },
+    "ipvs-proxy": { semantics: "strict" },
   });
   t.equal((await daemon.get("health", "/constructor")).status, 404);
   t.equal((await daemon.get("health", "http://node-a/livez?verbose")).status, 200, "a checker may send a whole URL");

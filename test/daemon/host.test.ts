@@ -3,6 +3,7 @@ import { join } from "node:path";
 import t from "tap";
 import { probeScheduler, setOomScore, tuneHost, wantedSysctls } from "../../src/daemon/host.js";
 import { describeLeftovers } from "../../src/daemon/leftovers.js";
+import { ObservedState } from "../../src/plan/observed.js";
 import { FakeKernel } from "../../src/kernel/fake.js";
 import { familiesWithTable } from "../../src/kernel/nftables/netlink.js";
 import { Errno } from "../../src/netlink/errors.js";
@@ -118,7 +119,7 @@ t.test("the nftables mode's tables are found, with the command that removes them
       }),
     );
   const found = await answering(Errno.ENOENT, 0);
-  t.strictSame(describeLeftovers([], found), [
+  t.strictSame(describeLeftovers(new ObservedState([]), found), [
     { mode: "nftables", found: "table ip6 kube-proxy", fix: "run 'nft delete table ip6 kube-proxy'" },
   ]);
   t.same(await answering(Errno.EINVAL, Errno.EINVAL), [], "a kernel without nftables has none");

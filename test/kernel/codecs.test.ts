@@ -160,7 +160,7 @@ void t.test("a damaged reply gives a typed error, never a crash or a hang", asyn
     ...[ipset.decodeSets, ipset.decodeMembers, links.decodeAddresses].map(
       (decode) => (message: Message) => decode(message, []),
     ),
-    ...[routing.decodeMarkRules, routing.decodeLocalRoutes, routing.decodeGateways].map(
+    ...[routing.decodeMarkRules, routing.decodeLocalRoutes, routing.decodeNextHops].map(
       (decode) => (message: Message) => decode(message, [], query),
     ),
     (message) => decodeFlows(message, [], scan),

@@ -13,7 +13,7 @@ import { mergeConnections, parseRouting, parseSummary, parseSysctls } from "../.
 import { formatSavedNode, readSavedNode } from "../../src/kernel/saved/files.js";
 import type { NodeState } from "../../src/kernel/saved/state.js";
 import { VirtualFlag } from "../../src/model/ipvs.js";
-import { CAPTURE_TABLE } from "../../src/model/network.js";
+import { FWMARK_TABLE } from "../../src/model/network.js";
 import { InputError } from "../../src/support/errors.js";
 
 const GOLDEN = fileURLToPath(new URL("../../../test/fixtures/golden", import.meta.url));
@@ -54,8 +54,8 @@ t.test("a snapshot keeps counts, routing, sysctls, families and a device without
     { kind: "create-device", device: "kube-ipvs0" },
     { kind: "add-virtual", virtual },
     { kind: "add-real", virtual, real: { address: "10.1.0.1", port: 53, weight: 0 } },
-    { kind: "add-mark-rule", rule: { family: "IPv4", priority: 9, mark: 0x8000, table: CAPTURE_TABLE } },
-    { kind: "add-local-route", table: CAPTURE_TABLE, address: "198.18.0.1" },
+    { kind: "add-mark-rule", rule: { family: "IPv4", priority: 9, mark: 0x8000, table: FWMARK_TABLE } },
+    { kind: "add-local-route", table: FWMARK_TABLE, address: "198.18.0.1" },
   ]);
   kernel.ipvs.setConnections(virtual, "10.1.0.1:53", 3, 4);
   const sysctls = ["net.ipv4.ip_forward"];

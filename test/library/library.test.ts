@@ -71,7 +71,7 @@ await t.test("arguments that only a type checker would have caught are refused",
   const mistakes: [object, RegExp][] = [
     [{ semantics: "Strict" }, /^semantics: expected one of compatible, strict/],
     [{ masqueradeBit: 99 }, /^masqueradeBit: expected a whole number from 0 to 31/],
-    [{ masqueradeBit: 15 }, /^captureBit: must differ/],
+    [{ captureBit: 13 }, /^unknown setting captureBit/],
     [{ masqueradeAll: "false" }, /^masqueradeAll: /],
     [{ neverBind: ["10.0.0.1"] }, /^neverBind: expected CIDRs/],
     [{ excludeCidrs: "10.0.0.0/8" }, /^excludeCidrs: /],

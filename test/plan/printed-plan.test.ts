@@ -3,8 +3,8 @@ import fc from "fast-check";
 import t from "tap";
 import { VirtualFlag } from "../../src/model/ipvs.js";
 import type { Write } from "../../src/model/writes.js";
-import { planJson, type ChangeJson } from "../../src/plan/json.js";
-import { formatPlan } from "../../src/plan/text.js";
+import { planJson, type ChangeJson } from "../../src/print/json.js";
+import { formatPlan } from "../../src/print/text.js";
 import { preview } from "../../src/sync/preview.js";
 import { DAMAGE, keyOf, pods, serviceOf, slicesOf, SLOTS, spec } from "../simulation/history.js";
 import { damageWrites } from "../simulation/outsiders.js";
@@ -24,13 +24,14 @@ function writeOf(change: ChangeJson): Write {
       kind,
       spec: { name: set, type, family: family ?? undefined, maxElements: maxElements ?? undefined },
     } as Write;
-  if (kind.endsWith("mark-rule")) return { kind, rule: change } as unknown as Write;
   return { ...change, ...(kind === "set-chain" && { rules: to }) } as unknown as Write;
 }
 
 await t.test("names and rules cannot forge a line of the plan, or reorder one", async (t) => {
   const hostile = "a\n+ b\u001b[2J\u202e";
-  const text = formatPlan([{ kind: "destroy-set", step: "dismantle", service: hostile, set: hostile }]);
+  const text = formatPlan([
+    { kind: "destroy-set", facility: "ipset", step: "delete-sets", service: hostile, set: hostile },
+  ]);
   t.equal(text.split("\n").length, 5);
   t.match(text, /^[ -~\n]+$/);
 });
@@ -77,7 +78,12 @@ await t.test("applying a printed plan leaves an empty plan", async (t) => {
     }
   });
   await fc.assert(property, { seed: 1, numRuns: 100 });
-  t.equal(kinds.size, 21, "every kind of change came up, but for resizing a set and deleting the device", { kinds });
+  t.equal(
+    kinds.size,
+    19,
+    "every kind of change came up, but for resizing a set and deleting the device or a routing rule",
+    { kinds },
+  );
 });
 
 await t.test("each line says what changes, under the Service it concerns", async (t) => {

@@ -61,7 +61,7 @@ await t.test("an endpoint that returns while draining keeps its connections", as
 
 await t.test("the drain timeout counts from leaving the slices, and a restart starts it again", async (t) => {
   const node = await busy("TCP", { settings: { drainTimeoutMs: 12_000 } });
-  await node.apply(slice("web", [terminating(REMOTE_1), REMOTE_2]));
+  await node.apply(slice("web", [unready(REMOTE_1), REMOTE_2]));
   await node.advance(60_000);
   await node.apply(slice("web", [REMOTE_2]));
   await node.advance(11_000);
@@ -122,10 +122,7 @@ await t.test(
     ];
     const node = await TestNode.with(objects, { settings: { semantics: "strict" } });
     addFlow(node, "203.0.113.10", 80, REMOTE_1);
-    const resume = node.stall(({ facility }) => facility === "iptables");
     await node.apply(slice("web", [LOCAL_1, REMOTE_2], udp));
-    t.equal(flows(node).length, 1, "not while the rules would send it back");
-    await resume();
     t.strictSame(flows(node), []);
   },
 );

@@ -1,4 +1,5 @@
 import t from "tap";
+import { describeLeftovers } from "../../src/daemon/leftovers.js";
 import type { FakeRequest } from "../../src/kernel/fake-requests.js";
 import { damageWrites, foreignState, foreignWrites } from "../simulation/outsiders.js";
 import { DAMAGE } from "../simulation/history.js";
@@ -103,7 +104,7 @@ for (const read of [
   "listSets",
   "listMembers",
   "readTable",
-  "listGateways",
+  "listNextHops",
 ]) {
   await t.test(`nothing is written on the strength of a failed ${read}`, async (t) => {
     const node = await TestNode.with(web);
@@ -216,7 +217,8 @@ await t.test("what the iptables mode left behind is found without another proces
     { kind: "set-chain", family: "IPv4", table: "nat", chain: "KUBE-SVC-NPX46M4PTMTKRN6Y", rules: [] },
   ]);
   await node.restart();
-  t.strictSame(node.syncer.iptablesModeLeftovers(), [{ family: "IPv4", chains: ["KUBE-SVC-NPX46M4PTMTKRN6Y"] }]);
+  const found = describeLeftovers(node.syncer.observed, []).map((each) => each.found);
+  t.strictSame(found, ["1 chains, such as KUBE-SVC-NPX46M4PTMTKRN6Y"]);
 });
 
 await t.test("a drift check that ends in the middle of a long pass is still acted on", async (t) => {
@@ -224,9 +226,9 @@ await t.test("a drift check that ends in the middle of a long pass is still acte
   node.kernel.applyNow([{ kind: "delete-virtual", virtual: virtual("10.100.0.1", 80) }]);
   const resume = node.stall(({ name }) => name === "listSets");
   await node.advance(SYNC_PERIOD_MS);
-  // The first breath comes before the pass, and the second in the middle of its recomputation.
-  let breaths = 0;
-  node.clock.yieldToEventLoop = () => (++breaths === 2 ? resume() : Promise.resolve());
+  // The first yield comes before the pass, and the second in the middle of its recomputation.
+  let yields = 0;
+  node.clock.yieldToEventLoop = () => (++yields === 2 ? resume() : Promise.resolve());
   node.store.putNode({ ...NODE, zone: "zone-b" });
   for (let turns = 0; turns < 3; turns++) await node.advance(0);
   t.ok(node.kernel.ipvs.virtual("TCP 10.100.0.1:80"));
@@ -252,11 +254,11 @@ await t.test("a node on which most Services fail is not ready", async (t) => {
 });
 
 await t.test("what only one Service needs can fail without taking the node down", async (t) => {
-  const edge = service("edge", "10.96.0.30", { externalIps: ["192.0.2.1"] });
+  const edge = service("edge", "10.96.0.30", { balancer: "203.0.113.30" });
   const refuse = (refused: (request: FakeRequest) => boolean) => (node: TestNode) =>
     node.fail(refused, { fail: "unsupported" });
   const faults = {
-    "the routing rule": refuse(({ name }) => name === "add-mark-rule"),
+    "the local route": refuse(({ name }) => name === "add-local-route"),
     "writing the raw table": refuse(({ write }) => write?.kind === "set-chain" && write.table === "raw"),
     "reading the raw table": ({ kernel: { iptables } }: TestNode) => {
       const readTable = iptables.readTable.bind(iptables);
@@ -265,7 +267,7 @@ await t.test("what only one Service needs can fail without taking the node down"
     },
   };
   for (const [title, plant] of Object.entries(faults)) {
-    const node = new TestNode({ kernel: { gateways: ["192.0.2.1"] } });
+    const node = new TestNode();
     node.put(...web, ...cart, ...guarded, edge);
     plant(node);
     await node.restart();
@@ -275,24 +277,6 @@ await t.test("what only one Service needs can fail without taking the node down"
     t.ok(ready && node.clock.now() - waitingSince < 2 * SYNC_PERIOD_MS, "it is ready and healthy");
     t.ok(failingObjects > 0, "and says that something fails");
   }
-});
-
-await t.test("a detour that the kernel refuses holds up no other, and leaves its clients on this node", async (t) => {
-  const local = (name: string, n: number, affinitySeconds: number) =>
-    service(name, `10.96.0.${n}`, { balancer: `203.0.113.${n}`, externalPolicy: "Local", affinitySeconds });
-  const slices = (remote: string) => ["plain", "sticky"].map((name) => slice(name, [LOCAL_1, remote]));
-  const node = await TestNode.with([local("plain", 40, 0), local("sticky", 41, 0), ...slices(REMOTE_1)], {
-    settings: { semantics: "strict" },
-  });
-  node.fail(({ write }) => write?.kind === "set-chain" && write.rules.join().includes("-m recent"), {
-    fail: "unsupported",
-  });
-  await node.apply(local("sticky", 41, 60), ...slices(REMOTE_2));
-  t.strictSame(node.connect(POD, "TCP 203.0.113.40:80"), [`${LOCAL_1}:8080`, `${REMOTE_2}:8080`]);
-  t.strictSame(node.connect(POD, "TCP 203.0.113.41:80"), [`${LOCAL_1}:8080`]);
-  t.match(node.failures, [/^shop\/sticky: /]);
-  await node.restart();
-  t.ok(node.syncer.status().ready);
 });
 
 await t.test("a removal that keeps failing does not keep the node out of another Service", async (t) => {

@@ -10,7 +10,7 @@ import { TestNode } from "../support/test-node.js";
 const golden = fileURLToPath(new URL("../../../test/fixtures/golden", import.meta.url));
 const captured = await readSavedNode(golden);
 const addresses = (await captured.links.listAddresses()).filter(({ device }) => device !== "kube-ipvs0");
-const node = new TestNode({ kernel: { addresses } });
+const node = new TestNode({ kernel: { addresses }, settings: { semantics: "compatible" } });
 await readManifests({ paths: [`${golden}/cluster.yaml`], store: node.store });
 
 await t.test("an empty node ends up with kube-proxy's servers, members, addresses and rules", async (t) => {

@@ -38,7 +38,7 @@ await t.test(
       });
     }
     t.strictSame(costs[1], costs[0]);
-    t.has(costs[0], { coldStartProcesses: 6, change: { reads: 1, writes: 4, processes: 0 }, idleWrites: 0 });
+    t.has(costs[0], { coldStartProcesses: 8, change: { reads: 1, writes: 4, processes: 0 }, idleWrites: 0 });
   },
 );
 
@@ -67,7 +67,7 @@ await t.test("a full set grows by swap, and only when it must", async (t) => {
     }));
     return service(`wide${n}`, `10.96.1.${n}`, { externalIps, ports });
   });
-  const node = await TestNode.with(wide.slice(0, 65));
+  const node = await TestNode.with(wide.slice(0, 65), { settings: { semantics: "compatible" } });
   const { ipset, requests } = node.kernel;
   const size = () => ipset.header("KUBE-EXTERNAL-IP")?.maxElements;
   t.equal(size(), 65536);

@@ -1,8 +1,8 @@
 import t from "tap";
-import { traceSource } from "../../src/desired/trace.js";
+import { traceDesired } from "../../src/desired/trace.js";
 import { VirtualFlag } from "../../src/model/ipvs.js";
 import type { ProxySettings } from "../../src/model/settings.js";
-import { connect, dump } from "../support/fake-traffic.js";
+import { dump } from "../support/fake-traffic.js";
 import {
   LOCAL_1,
   NODE_IP,
@@ -22,6 +22,7 @@ const [CLUSTER_IP, BALANCED, NODE_PORT] = [`TCP ${VIP}:80`, `TCP ${BALANCER}:80`
 const [HERE, THERE] = [`${LOCAL_1}:8080`, `${REMOTE_1}:8080`];
 const masqueraded = (real: string) => `${real} masqueraded`;
 const strict = { settings: { semantics: "strict" } } as const;
+const compatible = { settings: { semantics: "compatible" } } as const;
 const localBalancer = {
   balancer: BALANCER,
   nodePort: 30080,
@@ -41,7 +42,7 @@ await t.test("who is masqueraded to a cluster IP", async (t) => {
   for (const [settings, wanted] of cases) {
     const { desired } = (await TestNode.with([service("web", VIP), slice("web", [REMOTE_1])], { settings })).syncer;
     const isMasqueraded = (source: string) =>
-      traceSource(desired, desired.frontEnd(CLUSTER_IP)!, source).destinations[0]!.masqueradedBy;
+      traceDesired(desired, desired.frontEnd(CLUSTER_IP)!.virtual, source).destinations[0]!.masqueradedBy;
     t.strictSame([POD, "10.244.3.3", OUTSIDE, VIP].filter(isMasqueraded), wanted, JSON.stringify(settings));
   }
 });
@@ -61,7 +62,7 @@ await t.test("node ports follow nodePortAddresses, and never land on a Service a
     [[], ["10.244.1.1", NODE_IP]],
     ["primary", [NODE_IP]],
     [["10.0.0.0/8"], ["10.244.1.1"]],
-    [["2001:db8::/32"], ["10.244.1.1", NODE_IP]],
+    [["2001:db8::/32"], []],
     [["172.16.0.0/12"], []],
   ];
   for (const [nodePortAddresses, wanted] of cases) {
@@ -86,7 +87,7 @@ await t.test("node ports follow nodePortAddresses, and never land on a Service a
 
 await t.test("externalTrafficPolicy Local with no local endpoint", async (t) => {
   const objects = [service("web", VIP, localBalancer), slice("web", [REMOTE_1])];
-  const node = await TestNode.with(objects);
+  const node = await TestNode.with(objects, compatible);
   t.strictSame(node.connect(POD, BALANCED), [THERE]);
   t.strictSame(node.connect(BALANCER, BALANCED), [masqueraded(THERE)], "the node sends from the bound address");
   t.strictSame(node.connect(OUTSIDE, BALANCED), [THERE], "kube-proxy's fallback stays");
@@ -116,10 +117,10 @@ await t.test("under strict semantics, in-cluster clients of a Local address reac
 });
 
 await t.test("internalTrafficPolicy Local leaks through a node port only in compatible semantics", async (t) => {
-  const node = await TestNode.with([
-    service("web", VIP, { nodePort: 30080, internalPolicy: "Local" }),
-    slice("web", [REMOTE_1]),
-  ]);
+  const node = await TestNode.with(
+    [service("web", VIP, { nodePort: 30080, internalPolicy: "Local" }), slice("web", [REMOTE_1])],
+    compatible,
+  );
   t.strictSame(node.connect(POD, CLUSTER_IP), [THERE]);
   await node.restart(strict.settings);
   t.strictSame(node.weights(CLUSTER_IP), {});
@@ -131,7 +132,7 @@ await t.test("switching semantics either way gives what a fresh node would hold"
     service("web", VIP, { ...localBalancer, sourceRanges: ["198.51.100.0/24"] }),
     slice("web", [LOCAL_1, REMOTE_1]),
   ];
-  const node = await TestNode.with(objects);
+  const node = await TestNode.with(objects, compatible);
   for (const semantics of ["strict", "compatible"] as const) {
     await node.restart({ semantics });
     t.strictSame(
@@ -176,7 +177,7 @@ await t.test("ranges of /0, /32 and /128 work and do not flap", async (t) => {
 await t.test("addresses that the node depends on are served but never bound", async (t) => {
   const externalIps = ["192.0.2.100", "192.0.2.101", "192.0.2.1", "198.18.0.9", NODE_IP, "198.18.1.9"];
   const node = await TestNode.with([service("web", VIP, { externalIps, nodePort: 30080 }), slice("web", [REMOTE_1])], {
-    settings: { apiServerAddresses: ["192.0.2.100"], neverBind: ["198.18.0.0/24"] },
+    settings: { semantics: "compatible", apiServerAddresses: ["192.0.2.100"], neverBind: ["198.18.0.0/24"] },
     kernel: { gateways: ["192.0.2.1"] },
   });
   t.strictSame(node.bound(), [VIP, "192.0.2.101", "198.18.1.9"]);
@@ -333,14 +334,4 @@ await t.test("a misspelt or misplaced annotation of ours gets a warning", async 
     /"ipvs-proxy\/scheduler" is ignored on EndpointSlice web.*; accepted there: ipvs-proxy\/weight/,
     /"ipvs-proxy\/weight" is ignored on a Service/,
   ]);
-});
-
-await t.test("a restart with another capture bit moves every rule to it", async (t) => {
-  const objects = [service("web", VIP, localBalancer), slice("web", [LOCAL_1, REMOTE_1])];
-  const node = await TestNode.with(objects, strict);
-  await node.restart({ captureBit: 12 });
-  t.strictSame(connect(node.kernel, OUTSIDE, BALANCED), [HERE]);
-  const held = (await dump(node.kernel)).join("\n");
-  t.match(held, /^mark-rule IPv4 4096$/m);
-  t.notMatch(held, /0x8000|32768/);
 });

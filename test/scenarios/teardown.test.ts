@@ -57,7 +57,10 @@ await t.test("handback from strict semantics gives the compatible form, and neve
     (stopped ||= [OUTSIDE, POD].some((source) => node.connect(source, "TCP 203.0.113.10:80").length === 0));
   t.strictSame((await handback(node.kernel, SETTINGS)).problems, []);
   t.notOk(stopped);
-  t.strictSame(await dump(node.kernel), await dump((await TestNode.with(objects)).kernel));
+  t.strictSame(
+    await dump(node.kernel),
+    await dump((await TestNode.with(objects, { settings: { semantics: "compatible" } })).kernel),
+  );
   t.strictSame((await handback(node.kernel, SETTINGS)).operations, []);
 });
 

@@ -6,9 +6,13 @@ import { endpoint, service, slice, terminating, unready } from "../support/objec
 
 export const SLOTS = 3;
 export const SPARE_NODE_ADDRESS = "172.20.0.11";
+/** Each port has a target port of its own: 8080, then 8081. */
+export const PORT_NAMES = ["http", "admin"];
 export const ADMITTED_RANGE = "198.51.100.0/25";
 const PODS = ["10.244.1.5", "10.244.1.6", "10.244.2.5", "10.244.2.6"];
 const EXTERNAL = ["203.0.113.10", "203.0.113.20"];
+/** What `--never-bind` lists, in the histories that set it. */
+export const NEVER_BIND = ["203.0.113.20/32"];
 
 const policy = fc.constantFrom("Cluster" as const, "Local" as const);
 const sometimes = <T>(value: fc.Arbitrary<T>) => fc.option(value, { freq: 2, nil: undefined });
@@ -17,6 +21,7 @@ const slot = fc.nat(SLOTS - 1);
 export const spec = fc.record({
   protocol: fc.constantFrom("TCP" as const, "TCP" as const, "UDP" as const, "SCTP" as const),
   port: fc.constantFrom(80, 81),
+  secondPort: fc.constantFrom(false, false, false, true),
   nodePort: fc.boolean(),
   balancer: sometimes(fc.constantFrom(...EXTERNAL)),
   externalIp: sometimes(fc.constantFrom(...EXTERNAL)),
@@ -28,6 +33,8 @@ export const spec = fc.record({
   dualStack: fc.constantFrom(false, false, true),
 });
 export const pods = fc.tuple(...PODS.map(() => fc.constantFrom("absent", "ready", "ready", "terminating", "unready")));
+/** Of the second pod on each node, which has a slice of its own. */
+const weight = fc.constantFrom(undefined, undefined, undefined, 0, 5);
 const code = fc.constantFrom<KernelErrorCode>("failed", "timeout", "interrupted", "invalid", "busy");
 
 export type Spec = typeof spec extends fc.Arbitrary<infer T> ? T : never;
@@ -66,8 +73,11 @@ const refusal = {
 };
 
 const change = fc.oneof(
-  { weight: 3, arbitrary: fc.record({ do: fc.constant("put" as const), slot, spec, pods, sliceFirst: fc.boolean() }) },
-  { weight: 3, arbitrary: fc.record({ do: fc.constant("endpoints" as const), slot, pods }) },
+  {
+    weight: 3,
+    arbitrary: fc.record({ do: fc.constant("put" as const), slot, spec, pods, weight, sliceFirst: fc.boolean() }),
+  },
+  { weight: 3, arbitrary: fc.record({ do: fc.constant("endpoints" as const), slot, pods, weight }) },
   { weight: 1, arbitrary: fc.record({ do: fc.constant("delete" as const), slot }) },
 );
 
@@ -104,10 +114,27 @@ const step = fc.oneof(
     arbitrary: fc.record({ do: fc.constant("stall" as const), after: fc.nat(20), ms: fc.constantFrom(50, 5000) }),
   },
   { weight: 1, arbitrary: fc.record({ do: fc.constant("jam" as const), slot }) },
-  { weight: 1, arbitrary: fc.record({ do: fc.constant("new-capture-bit" as const) }) },
+  {
+    weight: 2,
+    arbitrary: fc.record({
+      do: fc.constant("iptables-down" as const),
+      /** Which of our chains is flushed first. */
+      flush: sometimes(fc.nat(50)),
+      readable: fc.boolean(),
+      restart: fc.boolean(),
+    }),
+  },
+  { weight: 1, arbitrary: fc.record({ do: fc.constant("iptables-up" as const) }) },
   { weight: 1, arbitrary: fc.record({ do: fc.constant("skip-in-dump" as const) }) },
   { weight: 2, arbitrary: fc.record({ do: fc.constant("crash" as const), after: fc.nat(20) }) },
-  { weight: 1, arbitrary: fc.record({ do: fc.constant("restart" as const), switchSemantics: fc.boolean() }) },
+  {
+    weight: 1,
+    arbitrary: fc.record({
+      do: fc.constant("restart" as const),
+      switchSemantics: fc.boolean(),
+      switchNeverBind: fc.constantFrom(false, false, true),
+    }),
+  },
   {
     weight: 2,
     arbitrary: fc.record({ do: fc.constant("damage" as const), ...damage }),
@@ -128,6 +155,9 @@ const step = fc.oneof(
 
 export const history = fc.record({
   semantics: fc.constantFrom("compatible" as const, "strict" as const),
+  neverBind: fc.constantFrom(false, false, true),
+  /** A pass takes one entry of the backlog, so that writes meet in every order. */
+  shortPasses: fc.constantFrom(false, false, true),
   drainTimeoutMs: fc.constantFrom(0, 4000),
   steps: fc.array(step, { maxLength: 20, size: "max" }),
 });
@@ -145,9 +175,12 @@ export function serviceOf(index: number, each: Spec, createdAt: number): Service
     namespace: `team-${index}`,
     createdAt,
     clusterIps,
-    protocol: each.protocol,
-    port: each.port,
-    nodePort: each.nodePort ? 30080 + index : 0,
+    ports: (each.secondPort ? PORT_NAMES : PORT_NAMES.slice(0, 1)).map((name, at) => ({
+      name,
+      protocol: each.protocol,
+      port: at === 0 ? each.port : 80 + 81 - each.port,
+      nodePort: each.nodePort ? 30080 + 10 * at + index : 0,
+    })),
     balancer: each.balancer,
     externalIps: each.externalIp ? [each.externalIp] : [],
     sourceRanges: each.ranges,
@@ -158,14 +191,25 @@ export function serviceOf(index: number, each: Spec, createdAt: number): Service
   });
 }
 
-export function slicesOf(index: number, states: readonly string[]): EndpointSlice[] {
-  const ports = (["TCP", "UDP", "SCTP"] as const).map((protocol) => ({ name: "", protocol, port: 8080 }));
-  return (["IPv4", "IPv6"] as const).map((family) => {
-    const listed = PODS.flatMap((pod, at) => {
-      const address = family === "IPv4" ? pod : pod.replace(/10\.244\.(\d)\./, "fd00:244:$1::");
-      const make = { ready: endpoint, terminating, unready }[states[at]!];
-      return make ? make(address) : [];
-    });
-    return slice("web", listed, { namespace: `team-${index}`, name: `web-${family}`, family, ports });
-  });
+export function slicesOf(index: number, states: readonly string[], weight?: number): EndpointSlice[] {
+  const ports = (["TCP", "UDP", "SCTP"] as const).flatMap((protocol) =>
+    PORT_NAMES.map((name, at) => ({ name, protocol, port: 8080 + at })),
+  );
+  return (["IPv4", "IPv6"] as const).flatMap((family) =>
+    [0, 1].map((half) => {
+      const listed = PODS.flatMap((pod, at) => {
+        const address = family === "IPv4" ? pod : pod.replace(/10\.244\.(\d)\./, "fd00:244:$1::");
+        const make = { ready: endpoint, terminating, unready }[states[at]!];
+        return make && at % 2 === half ? make(address) : [];
+      });
+      const annotations = half === 1 && weight !== undefined ? { "ipvs-proxy/weight": String(weight) } : {};
+      return slice("web", listed, {
+        namespace: `team-${index}`,
+        name: `web-${family}-${half}`,
+        family,
+        ports,
+        annotations,
+      });
+    }),
+  );
 }

@@ -1,8 +1,10 @@
 // What must hold after every write and every step.
-import { parseVirtualKey } from "../../src/model/ipvs.js";
+import { isDeepStrictEqual } from "node:util";
+import { parseVirtualKey, realKey, virtualKey } from "../../src/model/ipvs.js";
 import type { Write } from "../../src/model/writes.js";
+import { connect, localAddresses } from "../support/fake-traffic.js";
 import type { TestNode } from "../support/test-node.js";
-import { doorsOf, expected, isUnsafe, servedDoors, type Door } from "./oracle.js";
+import { addressesOf, expected, expectedWeights, isUnsafe, servedAddresses, type ServiceAddress } from "./oracle.js";
 import { foreignState } from "./outsiders.js";
 
 export class Violation extends Error {
@@ -12,20 +14,28 @@ export class Violation extends Error {
 }
 
 export class Invariants {
-  /** Doors that were seen to work, and that nothing has changed or damaged since. */
-  private readonly working = new Map<string, Door>();
+  /** Addresses that were seen to work, and that nothing has changed or damaged since. */
+  private readonly working = new Map<string, ServiceAddress>();
   /** For each key, what the syncer was last told of it. It outlives the Service, as a leftover does. */
-  private readonly told = new Map<string, Door>();
+  private readonly told = new Map<string, ServiceAddress>();
+  private readonly toldFrom = new Map<string, object>();
   /** Services whose latest change was reported as programmed, with every key they have asked for. */
   private readonly synced = new Set<string>();
   private readonly keysEverAsked = new Map<string, Set<string>>();
   private readonly leftovers: string[] = [];
-  private safeBefore: [Door, string][] = [];
+  private safeBefore: [ServiceAddress, string][] = [];
+  /** The front end that had a backend before the write in hand, and that should go on having one. */
+  private backedBefore: string | undefined;
+  /** What `connect` has said since the kernel last changed. */
+  private readonly connections = new Map<string, string[]>();
+  private local: string[] | undefined;
   private foreign: string;
   /** The syncer learns of a node address only at its next drift check. */
   private movedAddress: string | undefined;
   /** Our entries were damaged, and the kernel has not been seen right since. */
   damaged = false;
+  /** Some of that damage was to more than iptables. */
+  private netlinkDamaged = false;
   /** Some of that damage came after this syncer had started. */
   unaware = false;
   /** The syncer was set to work before it could know of the damage, so it cannot be blamed for relying on it. */
@@ -35,18 +45,14 @@ export class Invariants {
     this.foreign = foreignState(node.kernel);
   }
 
-  get strict(): boolean {
-    return this.node.settings.semantics === "strict";
-  }
-
   nodeAddresses(): string[] {
     return this.node.kernel.links.addresses("eth0").map(({ address }) => address);
   }
 
-  /** Call before and after a Service changes. Returns it and its rivals, to which its keys may pass. */
+  /** Call before and after a Service changes. Returns it and the conflicting Services, to which its keys may pass. */
   changing(owner: string): string[] {
     const { store } = this.node;
-    const keysNow = (each: string) => doorsOf(store, each, this.nodeAddresses()).map(({ key }) => key);
+    const keysNow = (each: string) => addressesOf(store, each, this.nodeAddresses()).map(({ key }) => key);
     const keys = keysNow(owner);
     this.keysEverAsked.set(owner, new Set([...this.keysOf(owner), ...keys]));
     for (const key of keys) this.working.delete(key);
@@ -78,12 +84,28 @@ export class Invariants {
     this.synced.clear();
   }
 
+  noteDamage(onlyToRules: boolean): void {
+    this.damaged = this.unaware = true;
+    this.netlinkDamaged ||= !onlyToRules;
+    this.disturbed();
+  }
+
+  repaired(): void {
+    this.damaged = this.netlinkDamaged = this.blind = this.unaware = false;
+  }
+
   addressMoved(address: string): void {
-    for (const door of this.working.values()) if (door.address === address) this.working.delete(door.key);
+    for (const target of this.working.values()) if (target.address === address) this.working.delete(target.key);
     this.movedAddress = address;
   }
 
+  kernelChanged(): void {
+    this.connections.clear();
+    this.local = undefined;
+  }
+
   foreignChanged(): void {
+    this.kernelChanged();
     this.foreign = foreignState(this.node.kernel);
   }
 
@@ -92,50 +114,72 @@ export class Invariants {
     for (const key of desired.virtualKeys()) {
       const frontEnd = desired.frontEnd(key)!;
       const { service } = desired.services.get(frontEnd.service)!;
-      const endpoints = frontEnd.candidates.map(({ endpoint }) => endpoint);
-      const told = this.told.get(key);
-      if (
-        told?.service === service &&
-        told.endpoints.length === endpoints.length &&
-        told.endpoints.every((each, at) => each === endpoints[at])
-      )
-        continue;
+      if (this.toldFrom.get(key) === frontEnd) continue;
+      this.toldFrom.set(key, frontEnd);
       const view = { node: undefined, serviceKeys: () => [], service: () => service, slices: () => [] };
-      const door = doorsOf(view, frontEnd.service, desired.nodePortAddresses).find((each) => each.key === key);
-      if (door) this.told.set(key, { ...door, endpoints });
+      const target = addressesOf(view, frontEnd.service, desired.nodePortAddresses).find((each) => each.key === key);
+      if (target) this.told.set(key, target);
     }
-    const doors = this.blind ? [] : [...this.told.values()].filter((door) => mayAffect(write, door));
-    this.safeBefore = doors.flatMap((door) =>
-      door.clients.filter((client) => !this.unsafe(door, client)).map((client): [Door, string] => [door, client]),
+    const isDrain = write.kind === "delete-real" || write.kind === "update-real";
+    const frontEnd = isDrain ? desired.frontEnd(virtualKey(write.virtual)) : undefined;
+    const isBacked = frontEnd?.reals.length && this.hasBackend(frontEnd.key) && !(this.netlinkDamaged && this.unaware);
+    this.backedBefore = isBacked ? frontEnd.key : undefined;
+    const targets = [...this.told.values()].filter(
+      (target) => mayAffect(write, target) && this.answersFor(write, target),
+    );
+    this.safeBefore = targets.flatMap((target) =>
+      target.clients
+        .filter((client) => !this.unsafe(target, client))
+        .map((client): [ServiceAddress, string] => [target, client]),
     );
   }
 
   afterWrite(write: Write): void {
-    for (const [door, client] of this.safeBefore.splice(0)) {
-      if (this.unsafe(door, client))
-        throw new Violation("reachable without its guards", { key: door.key, client, write });
+    this.kernelChanged();
+    for (const [target, client] of this.safeBefore.splice(0)) {
+      if (this.unsafe(target, client))
+        throw new Violation("reachable without its firewall or masquerade entries", { key: target.key, client, write });
     }
-    for (const door of this.working.values()) {
-      if (mayAffect(write, door) && !this.works(door))
-        throw new Violation("an unchanged Service broke", { key: door.key, write });
+    if (this.backedBefore !== undefined && !this.hasBackend(this.backedBefore))
+      throw new Violation("a front end lost its last real server", { key: this.backedBefore, write });
+    for (const target of this.working.values()) {
+      if (mayAffect(write, target) && !this.works(target))
+        throw new Violation("an unchanged Service broke", { key: target.key, write });
     }
   }
 
   afterStep(): void {
     if (foreignState(this.node.kernel) !== this.foreign)
       throw new Violation("foreign state changed", foreignState(this.node.kernel));
-    const served = servedDoors(this.node.store, this.nodeAddresses());
+    const served = servedAddresses(this.node.store, this.nodeAddresses());
     const { waitingSince, failingObjects } = this.node.syncer.status();
     const claimsRest = waitingSince === undefined && failingObjects === 0 && !this.unaware;
-    for (const door of served.values()) {
-      if (this.works(door)) {
-        if (!this.damaged && this.synced.has(door.owner) && door.address !== this.movedAddress)
-          this.working.set(door.key, door);
-      } else if (this.working.has(door.key)) throw new Violation("an unchanged Service broke", door.key);
-      else if (claimsRest && door.address !== this.movedAddress) throw new Violation("work was left undone", door.key);
+    for (const target of served.values()) {
+      if (this.works(target)) {
+        if (!this.damaged && this.synced.has(target.owner) && target.address !== this.movedAddress)
+          this.working.set(target.key, target);
+      } else if (this.working.has(target.key)) throw new Violation("an unchanged Service broke", target.key);
+      else if (claimsRest && target.address !== this.movedAddress)
+        throw new Violation("work was left undone", target.key);
     }
     for (const owner of this.damaged ? [] : this.synced) {
       for (const key of this.keysOf(owner)) this.checkListed(key, owner, served.get(key));
+    }
+  }
+
+  /** Call while netlink works. The state of iptables is no excuse. */
+  checkClusterIpsFollow(): void {
+    if (this.netlinkDamaged) return;
+    const { kernel, store, settings } = this.node;
+    for (const target of servedAddresses(store, []).values()) {
+      if (target.kind !== "cluster" || !kernel.ipvs.virtual(target.key)) continue;
+      const reals = kernel.ipvs.reals(target.key).filter(({ weight }) => weight > 0);
+      const [actual, wanted] = [
+        Object.fromEntries(reals.map((real) => [realKey(real), real.weight])),
+        expectedWeights(target, settings),
+      ];
+      if (!isDeepStrictEqual(actual, wanted))
+        throw new Violation("a cluster IP does not follow its endpoints", { key: target.key, actual, wanted });
     }
   }
 
@@ -147,51 +191,76 @@ export class Invariants {
   /** Once faults have stopped. If one Service still fails, so may those that share an address with it. */
   checkAllWork(failing?: string): void {
     const nodeAddresses = this.nodeAddresses();
-    const depends = ({ key, address }: Door): boolean =>
+    const depends = ({ key, address }: ServiceAddress): boolean =>
       this.keysOf(failing).some((each) =>
         nodeAddresses.includes(address) ? each === key : parseVirtualKey(each)!.address === address,
       );
-    for (const door of servedDoors(this.node.store, nodeAddresses).values()) {
-      if (door.owner === failing || depends(door)) continue;
-      const results = door.clients.map((client) => [
+    for (const target of servedAddresses(this.node.store, nodeAddresses).values()) {
+      if (target.owner === failing || depends(target)) continue;
+      const results = target.clients.map((client) => [
         client,
-        this.node.connect(client, door.key),
-        expected(door, client, this.strict),
+        this.connect(client, target.key),
+        expected(target, client, this.node.settings),
       ]);
-      if (!this.works(door)) throw new Violation("a Service does not work", { key: door.key, results });
+      if (!this.works(target)) throw new Violation("a Service does not work", { key: target.key, results });
     }
   }
 
-  private checkListed(key: string, owner: string, door: Door | undefined): void {
-    if (door === undefined && (this.leftovers.includes(key) || this.told.get(key)?.address === this.movedAddress))
+  private checkListed(key: string, owner: string, target: ServiceAddress | undefined): void {
+    if (target === undefined && (this.leftovers.includes(key) || this.told.get(key)?.address === this.movedAddress))
       return;
     // The key may have passed through other hands, whose sync is their own affair.
     const others = [...this.keysEverAsked].filter(([other, keys]) => other !== owner && keys.has(key));
     if (others.some(([other]) => !this.synced.has(other))) return;
-    const listed = door?.endpoints.map(({ address }) => address) ?? [];
+    const listed = target?.endpoints.map(({ address }) => address) ?? [];
     for (const client of this.told.get(key)?.clients ?? []) {
-      const reached = this.node.connect(client, key).map((real) => real.replace(/^\[|\]?:\d+( .*)?$/g, ""));
+      const reached = this.connect(client, key).map((real) => real.replace(/^\[|\]?:\d+( .*)?$/g, ""));
       if (reached.some((address) => !listed.includes(address)))
         throw new Violation("traffic to an unlisted address", { key, reached, listed });
     }
   }
 
-  private works(door: Door): boolean {
-    return door.clients.every(
-      (client) => this.node.connect(client, door.key).join() === expected(door, client, this.strict).join(),
+  private works(target: ServiceAddress): boolean {
+    return target.clients.every(
+      (client) => this.connect(client, target.key).join() === expected(target, client, this.node.settings).join(),
     );
   }
 
-  private unsafe(door: Door, client: string): boolean {
-    return isUnsafe(door, client, this.node.connect(client, door.key), this.strict);
+  private unsafe(target: ServiceAddress, client: string): boolean {
+    return isUnsafe(target, client, () => this.connect(client, target.key), this.node.settings);
+  }
+
+  private connect(client: string, key: string): string[] {
+    const { kernel } = this.node;
+    const known =
+      this.connections.get(client + key) ?? connect(kernel, client, key, (this.local ??= localAddresses(kernel)));
+    this.connections.set(client + key, known);
+    return known;
+  }
+
+  private hasBackend(key: string): boolean {
+    return this.node.kernel.ipvs.reals(key).some(({ weight }) => weight > 0);
+  }
+
+  /** Damage has opened or shut things already, so a repair of members or rules may come in any order. */
+  private answersFor({ kind }: Write, target: ServiceAddress): boolean {
+    if (!this.damaged) return true;
+    if (this.blind) return false;
+    return kind === "bind-address" || kind === "add-local-route" || (kind === "add-real" && target.kind !== "cluster");
   }
 }
 
-/** Only to save time: every door is checked again at the end of the step. */
-function mayAffect(write: Write, door: Door): boolean {
-  if ("virtual" in write) return write.virtual.address === door.address && write.virtual.port === door.port;
-  if ("member" in write) return write.member.includes(door.address) || write.member === String(door.port);
-  if ("address" in write) return write.address === door.address;
-  if ("chain" in write) return (write.family === "IPv6") === door.address.includes(":");
+/** Only to save time: every target is checked again at the end of the step. */
+function mayAffect(write: Write, target: ServiceAddress): boolean {
+  // DNAT leads to a cluster IP.
+  const addresses = [target.address, ...target.service.clusterIps];
+  if ("virtual" in write) {
+    const { address, port } = write.virtual;
+    return address === target.address ? port === target.port : target.kind !== "cluster" && addresses.includes(address);
+  }
+  if ("member" in write)
+    return addresses.some((each) => write.member.includes(each)) || write.member === String(target.port);
+  if ("address" in write) return write.address === target.address;
+  if ("chain" in write) return (write.family === "IPv6") === target.address.includes(":");
   return write.kind !== "create-set";
 }

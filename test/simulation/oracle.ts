@@ -1,62 +1,81 @@
 // What the Service API promises, written from the API and not from the code under test.
 import { cidrContains, familyOf, formatHostPort } from "../../src/model/address.js";
 import type { ClusterView, Endpoint, Service } from "../../src/model/objects.js";
-import { isLocalPod } from "../support/objects.js";
+import type { ProxySettings } from "../../src/model/settings.js";
+import { isLocalPod, NODE } from "../support/objects.js";
+import { PORT_NAMES } from "./history.js";
 
-/** A pod, a client inside the source ranges, and one outside them. */
+/** A pod, the node, a client inside the source ranges, and one outside them. */
 const CLIENTS = {
-  IPv4: ["10.244.1.99", "198.51.100.7", "198.51.100.200"],
-  IPv6: ["fd00:244:1::99", "2001:db8:1::7"],
+  IPv4: ["10.244.1.99", NODE.addresses[0]!, "198.51.100.7", "198.51.100.200"],
+  IPv6: ["fd00:244:1::99", NODE.addresses[1]!, "2001:db8:1::7"],
 };
 
+type Weighted = Endpoint & { readonly weight: number };
+
 /** An address and port that a Service asks for. */
-export interface Door {
+export interface ServiceAddress {
   readonly key: string;
   readonly address: string;
   readonly port: number;
+  readonly targetPort: number;
   readonly kind: "cluster" | "balancer" | "external";
   readonly owner: string;
   readonly service: Service;
-  readonly endpoints: readonly Endpoint[];
+  readonly endpoints: readonly Weighted[];
   readonly clients: readonly string[];
 }
 
-export function doorsOf(cluster: ClusterView, owner: string, nodeAddresses: readonly string[]): Door[] {
+export function addressesOf(cluster: ClusterView, owner: string, nodeAddresses: readonly string[]): ServiceAddress[] {
   const service = cluster.service(owner);
   if (!service) return [];
-  const { protocol, port, nodePort } = service.ports[0]!;
-  const door = (kind: Door["kind"], address: string, number: number): Door => ({
-    key: `${protocol} ${formatHostPort(address, number)}`,
-    address,
-    port: number,
-    kind,
-    owner,
-    service,
-    endpoints: cluster.slices(owner).flatMap((slice) => (slice.family === familyOf(address) ? slice.endpoints : [])),
-    clients: CLIENTS[familyOf(address)],
+  const endpoints = cluster.slices(owner).flatMap((slice) => {
+    const weight = Number(slice.annotations["ipvs-proxy/weight"] ?? 1);
+    return slice.endpoints.map((endpoint) => ({ ...endpoint, weight }));
   });
-  const doors = [
-    ...service.clusterIps.map((address) => door("cluster", address, port)),
-    ...service.ingress.map(({ address }) => door("balancer", address, port)),
-    ...service.externalIps.map((address) => door("external", address, port)),
-    ...(nodePort ? nodeAddresses.map((address) => door("external", address, nodePort)) : []),
-  ];
+  const all = service.ports.flatMap(({ name, protocol, port, nodePort }) => {
+    const at = (kind: ServiceAddress["kind"], address: string, number: number): ServiceAddress => ({
+      key: `${protocol} ${formatHostPort(address, number)}`,
+      address,
+      port: number,
+      targetPort: 8080 + PORT_NAMES.indexOf(name),
+      kind,
+      owner,
+      service,
+      endpoints: endpoints.filter((each) => familyOf(each.address) === familyOf(address)),
+      clients: CLIENTS[familyOf(address)],
+    });
+    return [
+      ...service.clusterIps.map((address) => at("cluster", address, port)),
+      ...service.ingress.map(({ address }) => at("balancer", address, port)),
+      ...service.externalIps.map((address) => at("external", address, port)),
+      ...(nodePort ? nodeAddresses.map((address) => at("external", address, nodePort)) : []),
+    ];
+  });
   const families = service.clusterIps.map(familyOf);
-  return doors.filter(
-    (each, at) => families.includes(familyOf(each.address)) && doors.findIndex(({ key }) => key === each.key) === at,
+  return all.filter(
+    (each, at) => families.includes(familyOf(each.address)) && all.findIndex(({ key }) => key === each.key) === at,
   );
 }
 
-/** The doors that are served: where two Services ask for one, the older gets it. */
-export function servedDoors(cluster: ClusterView, nodeAddresses: readonly string[]): Map<string, Door> {
-  const all = [...cluster.serviceKeys()].flatMap((owner) => doorsOf(cluster, owner, nodeAddresses));
-  return new Map(all.sort((a, b) => b.service.createdAt! - a.service.createdAt!).map((door) => [door.key, door]));
+/** Where two Services ask for one address and port, the older gets it. */
+export function servedAddresses(cluster: ClusterView, nodeAddresses: readonly string[]): Map<string, ServiceAddress> {
+  const all = [...cluster.serviceKeys()].flatMap((owner) => addressesOf(cluster, owner, nodeAddresses));
+  return new Map(all.sort((a, b) => b.service.createdAt! - a.service.createdAt!).map((each) => [each.key, each]));
 }
 
 /** Where a new connection must be able to go, in the form that `connect` gives. */
-export function expected(door: Door, client: string, strict: boolean): string[] {
-  if (isBarred(door, client)) return [];
-  const { service, kind, endpoints } = door;
+export function expected(target: ServiceAddress, client: string, settings: ProxySettings): string[] {
+  if (isBarred(target, client, settings)) return [];
+  const suffix = mustMasquerade(target, client, settings) ? " masqueraded" : "";
+  return Object.keys(expectedWeights(target, settings, client))
+    .map((real) => real + suffix)
+    .sort();
+}
+
+export function expectedWeights(target: ServiceAddress, settings: ProxySettings, client = ""): Record<string, number> {
+  const { service, kind, endpoints } = target;
+  const strict = settings.semantics === "strict";
   const everywhere = usable(endpoints);
   const here = usable(endpoints.filter(({ address }) => isLocalPod(address)));
   const hereOrAnywhere = here.length > 0 ? here : everywhere;
@@ -65,35 +84,48 @@ export function expected(door: Door, client: string, strict: boolean): string[] 
   if (kind === "cluster" && service.internalPolicy === "Local") {
     const externallyReachable =
       service.ports[0]!.nodePort > 0 ||
-      (familyOf(door.address) === "IPv4" && service.ingress.length + service.externalIps.length > 0);
+      (familyOf(target.address) === "IPv4" && service.ingress.length + service.externalIps.length > 0);
     chosen = !strict && externallyReachable ? hereOrAnywhere : here;
   } else if (kind !== "cluster" && service.externalPolicy === "Local") {
-    chosen = !strict ? hereOrAnywhere : isLocalPod(client) ? everywhere : here;
+    chosen = !strict ? hereOrAnywhere : isLocalPod(client) || isNode(client) ? everywhere : here;
   }
-  const suffix = mustMasquerade(door, client) ? " masqueraded" : "";
-  return chosen.map(({ address }) => formatHostPort(address, 8080) + suffix).sort();
+  return Object.fromEntries(chosen.map(({ address, weight }) => [formatHostPort(address, target.targetPort), weight]));
 }
 
-/** Whether the result lets a barred client in, or sends one where the replies would not come back through this node. */
-export function isUnsafe(door: Door, client: string, result: readonly string[], strict: boolean): boolean {
-  if (isBarred(door, client)) return result.length > 0;
-  const strands = result.some((real) => !real.endsWith("masqueraded") && !isLocalPod(real.replace("[", "")));
-  if (!strands || isLocalPod(client)) return false;
-  // kube-proxy's fallback to remote endpoints does just that, and compatible semantics keep it.
-  const fallsBack = !strict && usable(door.endpoints.filter(({ address }) => isLocalPod(address))).length === 0;
-  return mustMasquerade(door, client) || !fallsBack;
+/** Whether the node lets a barred client in, or sends one where the replies would not come back through this node. */
+export function isUnsafe(
+  target: ServiceAddress,
+  client: string,
+  connect: () => readonly string[],
+  settings: ProxySettings,
+): boolean {
+  if (isBarred(target, client, settings)) return connect().length > 0;
+  if (isLocalPod(client) || isNode(client)) return false;
+  // kube-proxy sends a Local address's clients to remote endpoints unmasqueraded, and compatible semantics keep that.
+  if (settings.semantics === "compatible" && !mustMasquerade(target, client, settings)) return false;
+  return connect().some((real) => !real.endsWith("masqueraded") && !isLocalPod(real.replace("[", "")));
 }
 
-function usable(endpoints: readonly Endpoint[]): Endpoint[] {
+const isNode = (client: string): boolean => NODE.addresses.includes(client);
+
+/** Weights share traffic out, and never switch a Service off. */
+function usable(endpoints: readonly Weighted[]): Weighted[] {
   const ready = endpoints.filter((each) => each.ready);
-  return ready.length > 0 ? ready : endpoints.filter((each) => each.serving && each.terminating);
+  const chosen = ready.length > 0 ? ready : endpoints.filter((each) => each.serving && each.terminating);
+  const weighted = chosen.filter(({ weight }) => weight > 0);
+  return weighted.length > 0 ? weighted : chosen.map((each) => ({ ...each, weight: 1 }));
 }
 
-function isBarred({ kind, service }: Door, client: string): boolean {
+function isBarred({ kind, service, address }: ServiceAddress, client: string, settings: ProxySettings): boolean {
   const ranges = service.sourceRanges;
+  // As under kube-proxy, the node gets past a bound address's ranges by choosing its source.
+  const isBound =
+    settings.semantics === "compatible" && !settings.neverBind.some((each) => cidrContains(each, address));
+  if (isNode(client) && isBound) return false;
   return kind === "balancer" && ranges.length > 0 && !ranges.some((range) => cidrContains(range, client));
 }
 
-function mustMasquerade({ kind, service }: Door, client: string): boolean {
-  return kind === "cluster" ? !isLocalPod(client) : service.externalPolicy === "Cluster";
+function mustMasquerade({ kind, service }: ServiceAddress, client: string, { semantics }: ProxySettings): boolean {
+  if (kind === "cluster") return !isLocalPod(client);
+  return service.externalPolicy === "Cluster" || (semantics === "strict" && isNode(client));
 }

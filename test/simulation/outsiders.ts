@@ -1,7 +1,7 @@
 // What other programs do to a node: damage our entries, and keep entries of their own.
 import type { FakeKernel } from "../../src/kernel/fake.js";
 import { realKey, virtualKey, type VirtualId } from "../../src/model/ipvs.js";
-import { CAPTURE_TABLE, SERVICE_DEVICE } from "../../src/model/network.js";
+import { LOCAL_TABLE, SERVICE_DEVICE } from "../../src/model/network.js";
 import type { Write } from "../../src/model/writes.js";
 import { ALL_TABLES } from "../../src/plan/rules.js";
 import { NODE_IP } from "../support/objects.js";
@@ -71,7 +71,6 @@ export function damageWrites(kernel: FakeKernel, what: (typeof DAMAGE)[number], 
     .flatMap(({ rules, ...place }) =>
       rules.filter((rule) => !rule.includes("FOREIGN")).map((rule): Write => ({ kind: "delete-rule", ...place, rule })),
     );
-  const routing = kernel.routing.table(CAPTURE_TABLE);
 
   switch (what) {
     case "virtual":
@@ -99,14 +98,11 @@ export function damageWrites(kernel: FakeKernel, what: (typeof DAMAGE)[number], 
     case "jumps":
       return one(jumps);
     case "routing":
-      return one<Write>([
-        ...routing.rules.map((rule): Write => ({ kind: "delete-mark-rule", rule })),
-        ...routing.localAddresses.map((address): Write => ({
-          kind: "delete-local-route",
-          table: CAPTURE_TABLE,
-          address,
-        })),
-      ]);
+      return one(kernel.routing.table(LOCAL_TABLE).localAddresses).map((address) => ({
+        kind: "delete-local-route",
+        table: LOCAL_TABLE,
+        address,
+      }));
     case "everything":
       return [
         ...virtuals.map((virtual): Write => ({ kind: "delete-virtual", virtual })),

@@ -1,18 +1,31 @@
 // Plays one history against the real syncer, and throws a Violation if a promise is broken.
 import { portMember } from "../../src/desired/sets.js";
+import { desiredState } from "../../src/desired/state.js";
 import type { FakeRequest, InjectedFailure } from "../../src/kernel/fake-requests.js";
+import { FAMILIES } from "../../src/model/address.js";
 import { virtualKey, type VirtualId } from "../../src/model/ipvs.js";
 import type { ProxySettings } from "../../src/model/settings.js";
 import type { Write } from "../../src/model/writes.js";
 import { dump } from "../support/fake-traffic.js";
 import { SYNC_PERIOD_MS, TestNode } from "../support/test-node.js";
-import { keyOf, serviceOf, slicesOf, SPARE_NODE_ADDRESS, type Change, type History, type Step } from "./history.js";
+import {
+  keyOf,
+  NEVER_BIND,
+  serviceOf,
+  slicesOf,
+  SPARE_NODE_ADDRESS,
+  type Change,
+  type DAMAGE,
+  type History,
+  type Step,
+} from "./history.js";
 import { Invariants, Violation } from "./invariants.js";
-import { servedDoors } from "./oracle.js";
 import { damageWrites, foreignWrites, isForeign } from "./outsiders.js";
 
 type Answer = InjectedFailure | undefined | Promise<undefined>;
 const LONGEST_BACKOFF_MS = 60_000;
+/** A syncer that wakes itself for ever would never let the virtual clock move. */
+const MOST_PASSES = 20_000;
 
 /**
  * Returns every write that reached the kernel, from us or from outside. Each inner list is one transaction.
@@ -35,6 +48,11 @@ class Simulation {
   private crashed = false;
   private skipInDump = false;
   private created = 0;
+  private passes = 0;
+  /** It stays so until the history says otherwise. */
+  private iptables: "up" | "read-only" | "down" = "up";
+  /** When a netlink request last failed or stalled. */
+  private netlinkFaultAt = -Infinity;
   /** The Service whose IPVS writes all fail, until the other faults have long stopped. */
   private jammed: string | undefined;
 
@@ -43,9 +61,14 @@ class Simulation {
     private readonly narrate: ((event: object) => void) | undefined,
   ) {
     const { semantics, drainTimeoutMs } = history;
-    const node = (this.node = new TestNode({ settings: { semantics, drainTimeoutMs } }));
+    const settings = { semantics, drainTimeoutMs, neverBind: history.neverBind ? NEVER_BIND : [] };
+    const node = (this.node = new TestNode({ settings, passLimit: history.shortPasses ? 1 : undefined }));
     this.invariants = new Invariants(node);
     node.listener.passEnded = ({ programmed, startedAt }) => {
+      if (++this.passes > MOST_PASSES) {
+        this.violation ??= new Violation("passes go on without end", {});
+        void node.syncer.stop();
+      }
       for (const key of programmed) if (startedAt >= (this.changedAt.get(key) ?? 0)) this.invariants.programmed(key);
     };
     node.kernel.requests.fault = (request) => this.intercept(request);
@@ -118,28 +141,32 @@ class Simulation {
       case "jam":
         this.jammed = keyOf(step.slot);
         return this.trap(this.jam);
-      case "new-capture-bit":
-        return this.restart({ captureBit: node.settings.captureBit === 15 ? 13 : 15 });
+      case "iptables-down":
+        this.iptables = step.readable ? "read-only" : "down";
+        if (step.restart) node.kill();
+        if (step.flush !== undefined) this.damage("chain", step.flush);
+        return step.restart ? this.restart() : undefined;
+      case "iptables-up":
+        this.iptables = "up";
+        return;
       case "skip-in-dump":
         this.skipInDump = true;
         return;
-      case "restart":
-        if (!step.switchSemantics) return this.restart();
-        invariants.disturbed();
-        return this.restart({ semantics: invariants.strict ? "compatible" : "strict" });
-      case "damage": {
-        const { waitingSince, failingObjects, drainingServers } = node.syncer.status();
-        invariants.blind ||= waitingSince !== undefined || failingObjects + drainingServers + this.traps.length > 0;
-        invariants.damaged = invariants.unaware = true;
-        invariants.disturbed();
-        return this.outside(damageWrites(node.kernel, step.what, step.pick));
+      case "restart": {
+        const { semantics, neverBind } = node.settings;
+        if (step.switchSemantics || step.switchNeverBind) invariants.disturbed();
+        return this.restart({
+          semantics: step.switchSemantics === (semantics === "strict") ? "compatible" : "strict",
+          neverBind: !step.switchNeverBind ? neverBind : neverBind.length > 0 ? [] : NEVER_BIND,
+        });
       }
+      case "damage":
+        return this.damage(step.what, step.pick);
       case "outage":
         // The next syncer reads the whole kernel, so it answers for every write of its repair.
         node.kill();
-        invariants.damaged = true;
+        for (const { what, pick } of step.damage) this.damage(what, pick);
         invariants.disturbed();
-        for (const { what, pick } of step.damage) this.outside(damageWrites(node.kernel, what, pick));
         for (const change of step.missed) for (const part of this.partsOf(change)) part();
         if (step.refusal) this.refuse(step.refusal);
         return this.restart();
@@ -156,6 +183,14 @@ class Simulation {
         return invariants.foreignChanged();
       }
     }
+  }
+
+  private damage(what: (typeof DAMAGE)[number], pick: number): void {
+    const { node, invariants } = this;
+    const { waitingSince, failingObjects, drainingServers } = node.syncer.status();
+    invariants.blind ||= waitingSince !== undefined || failingObjects + drainingServers + this.traps.length > 0;
+    invariants.noteDamage(what === "chain" || what === "jumps");
+    this.outside(damageWrites(node.kernel, what, pick));
   }
 
   private async change(changes: readonly Change[], pauseBetween: boolean): Promise<void> {
@@ -177,7 +212,7 @@ class Simulation {
       for (const each of [...before, ...invariants.changing(key)]) this.changedAt.set(each, node.clock.now());
     };
     if (change.do === "delete") return [event(() => node.store.deleteService(key))];
-    const slices = event(() => node.put(...slicesOf(change.slot, change.pods)));
+    const slices = event(() => node.put(...slicesOf(change.slot, change.pods, change.weight)));
     if (change.do === "endpoints") return [slices];
     const createdAt = node.store.service(key)?.createdAt ?? ++this.created;
     const service = event(() => node.put(serviceOf(change.slot, change.spec, createdAt)));
@@ -194,16 +229,19 @@ class Simulation {
     if (invariants.damaged && ms > SYNC_PERIOD_MS && node.syncer.status().waitingSince === undefined) {
       const { fault } = node.kernel.requests;
       node.heal();
-      if ((await node.plan()).length === 0) invariants.damaged = invariants.blind = invariants.unaware = false;
+      if ((await node.plan()).length === 0) invariants.repaired();
       node.kernel.requests.fault = fault;
     }
     invariants.afterStep();
+    if (node.clock.now() - this.netlinkFaultAt > LONGEST_BACKOFF_MS) invariants.checkClusterIpsFollow();
   }
 
   private async restart(settings: Partial<ProxySettings> = {}): Promise<void> {
     this.narrate?.({ starts: settings });
     this.crashed = false;
     this.changedAt.clear();
+    // The new syncer has a new clock.
+    this.netlinkFaultAt = -Infinity;
     this.noteWhatIsForgotten();
     this.invariants.restarted();
     await this.node.restart(settings);
@@ -220,7 +258,9 @@ class Simulation {
     const { ipset } = this.node.kernel;
     const sets = ipset
       .sets()
-      .filter(({ name }) => /(CLUSTER-IP|EXTERNAL-IP(-LOCAL)?|BALANCER|NODE-PORT-(TCP|UDP|SCTP-HASH))$/.test(name));
+      .filter(({ name }) =>
+        /(CLUSTER-IP|SPARE-PORTS|EXTERNAL-IP(-LOCAL)?|BALANCER|NODE-PORT-(TCP|UDP|SCTP-HASH))$/.test(name),
+      );
     const family = sets.filter(({ name }) => name.includes("-6-") === virtual.address.includes(":"));
     const isNamed = family.some(
       ({ name }) =>
@@ -234,6 +274,7 @@ class Simulation {
 
   private async converge(): Promise<void> {
     const { node, invariants } = this;
+    this.iptables = "up";
     if (this.jammed !== undefined) {
       this.traps = [this.jam];
       await this.wait(LONGEST_BACKOFF_MS + SYNC_PERIOD_MS);
@@ -243,8 +284,14 @@ class Simulation {
     await this.wait(6000);
     this.setConnections(0);
     // Such a server is left to the operator, whom `doctor` tells of it.
-    const served = servedDoors(node.store, invariants.nodeAddresses());
-    const orphans = this.unprovable.filter((virtual) => !served.has(virtualKey(virtual)));
+    const wanted = new Set(
+      desiredState(
+        node.store,
+        { families: FAMILIES, addresses: node.kernel.links.addresses("eth0"), gateways: [] },
+        node.settings,
+      ).virtualKeys(),
+    );
+    const orphans = this.unprovable.filter((virtual) => !wanted.has(virtualKey(virtual)));
     this.outside(orphans.map((virtual) => ({ kind: "delete-virtual", virtual })));
     await this.wait(LONGEST_BACKOFF_MS + SYNC_PERIOD_MS);
     invariants.checkAllWork();
@@ -259,9 +306,9 @@ class Simulation {
       settings: node.settings,
       kernel: { addresses: node.kernel.links.addresses("eth0") },
     });
-    const [actual, wanted] = [await ourPart(node), await ourPart(fresh)];
-    const surplus = actual.filter((line) => !wanted.includes(line));
-    const missing = wanted.filter((line) => !actual.includes(line));
+    const [actual, usual] = [await ourPart(node), await ourPart(fresh)];
+    const surplus = actual.filter((line) => !usual.includes(line));
+    const missing = usual.filter((line) => !actual.includes(line));
     if (surplus.length + missing.length > 0) throw new Violation("differs from a fresh node", { surplus, missing });
   }
 
@@ -280,7 +327,11 @@ class Simulation {
   }
 
   private intercept(request: FakeRequest): Answer {
-    const answer = this.traps.map((trap) => trap(request)).find(Boolean);
+    const isIptables = request.facility === "iptables";
+    const isDown = isIptables && this.iptables !== "up" && (this.iptables === "down" || request.access === "write");
+    const answer: Answer = isDown ? { fail: "busy" } : this.traps.map((trap) => trap(request)).find(Boolean);
+    // A restart waits for its first reading of the rules, so a stall there holds everything up too.
+    if (answer && (!isIptables || answer instanceof Promise)) this.netlinkFaultAt = this.node.clock.now();
     if (this.crashed) return new Promise(() => undefined);
     const { write } = request;
     const reaches = (): undefined => {
@@ -312,6 +363,7 @@ class Simulation {
 
   private outside(writes: Write[]): void {
     this.node.kernel.applyNow(writes);
+    this.invariants.kernelChanged();
     for (const write of writes) this.record([write]);
   }
 

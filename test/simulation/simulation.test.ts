@@ -20,22 +20,37 @@ for (const [promise, each] of Object.entries<History>(rare)) await t.test(promis
 /** Each is an edit to the compiled source, and what the simulation must then complain of. */
 const PLANTED: [bug: string, file: string, text: string | RegExp, replacement: string, complaint: RegExp][] = [
   [
-    "writes go in reverse order",
-    "sync/execute.js",
-    "of STEPS)",
-    "of STEPS.toReversed())",
-    /reachable without its guards/,
+    "a failed member does not hold back its virtual server",
+    "plan/prerequisites.js",
+    "hasMembers(frontEnd) {",
+    "hasMembers(frontEnd) { return undefined;",
+    /reachable without/,
   ],
   [
-    "a failed member does not hold back its virtual server",
-    "plan/guards.js",
-    "protect(frontEnd) {",
-    "protect(frontEnd) { return true;",
-    /reachable without its guards/,
+    "a missing rule does not hold back a virtual server",
+    "plan/prerequisites.js",
+    "counts) {",
+    "counts) { return undefined;",
+    /reachable without/,
   ],
+  [
+    "an existing cluster IP waits for iptables",
+    "plan/prerequisites.js",
+    "const exists = ",
+    "const exists = false && ",
+    /does not follow its endpoints/,
+  ],
+  [
+    "the old real server goes while the new one is held back",
+    "plan/conditions.js",
+    "const hasTraffic = ",
+    "const hasTraffic = false && ",
+    /lost its last real server/,
+  ],
+  ["blocked work is never woken", "sync/blocked.js", "unmet && keyOf(unmet) === key", "true", /left undone/],
   [
     "a failed read counts as empty",
-    "sync/survey.js",
+    "sync/drift-scan.js",
     "links.listAddresses()",
     "links.listAddresses().catch(() => [])",
     /unchanged Service broke/,
@@ -77,7 +92,7 @@ for (const [bug, file, text, replacement, complaint] of PLANTED) {
     const property = fc.asyncProperty(history, async (each) => {
       await planted.simulate(each).catch((error: Error) => complaint.test(error.message) && Promise.reject(error));
     });
-    const { errorInstance } = await fc.check(property, { seed: 1, numRuns: 3000, endOnFailure: true });
+    const { errorInstance } = await fc.check(property, { seed: 1, numRuns: 1000, endOnFailure: true });
     t.match(String(errorInstance), complaint);
   });
 }

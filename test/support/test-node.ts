@@ -5,7 +5,7 @@ import type { FakeRequest, InjectedFailure } from "../../src/kernel/fake-request
 import { realKey } from "../../src/model/ipvs.js";
 import type { EndpointSlice, Service } from "../../src/model/objects.js";
 import type { ProxySettings } from "../../src/model/settings.js";
-import { groupChanges, formatChange } from "../../src/plan/text.js";
+import { groupChanges, formatChange } from "../../src/print/text.js";
 import type { HealthCheck, SyncObserver } from "../../src/sync/observer.js";
 import { preview } from "../../src/sync/preview.js";
 import { Syncer } from "../../src/sync/syncer.js";
@@ -19,6 +19,7 @@ export interface TestNodeOptions {
   settings?: Partial<ProxySettings>;
   kernel?: FakeKernelOptions;
   minSyncPeriodMs?: number;
+  passLimit?: number | undefined;
 }
 
 export class TestNode {
@@ -63,6 +64,7 @@ export class TestNode {
       settings: this.settings,
       syncPeriodMs: SYNC_PERIOD_MS,
       minSyncPeriodMs: this.options.minSyncPeriodMs ?? 0,
+      passLimit: this.options.passLimit,
       clock: this.clock,
       observer: {
         serviceWarning: (key, { message }) => this.warnings.push(`${key}: ${message}`),

@@ -1,16 +1,20 @@
 // Checks for settings that the daemon starts with, but that drop or misroute traffic later.
 import type { Config } from "../../config/config.js";
 import { describeLeftovers, nftablesModeFamilies } from "../../daemon/leftovers.js";
-import { podMatch } from "../../desired/node.js";
+import { isOnClusterIp } from "../../desired/front-end.js";
+import { configuredPodMatch } from "../../desired/node.js";
+import { defaultTcpTimeout } from "../../desired/timeouts.js";
 import { KernelError } from "../../kernel/errors.js";
 import type { KernelReader } from "../../kernel/kernel.js";
 import { familyOf } from "../../model/address.js";
 import { virtualKey } from "../../model/ipvs.js";
-import { count } from "../../plan/changes.js";
+import { ObservedState } from "../../plan/observed.js";
+import { USUAL_TABLES } from "../../plan/rules.js";
+import { count } from "../../print/changes.js";
 import { silentLog } from "../../support/log.js";
 import { some } from "../../support/text.js";
-import { findIptablesModeLeftovers } from "../../sync/other-modes.js";
 import type { Preview } from "../../sync/preview.js";
+import { readTables } from "../../sync/read.js";
 import { sortedBy } from "../inspect/output.js";
 import { serverReports } from "../inspect/servers.js";
 import { ok, skipped, warning, type Finding } from "./finding.js";
@@ -18,13 +22,16 @@ import { ok, skipped, warning, type Finding } from "./finding.js";
 /** Linux sends the first TCP keepalive after this long. */
 const KEEPALIVE_SECONDS = 7200;
 
-export async function checkIdleTimeout({ ipvs }: KernelReader, { tcpTimeoutMs }: Config): Promise<Finding[]> {
+export async function checkIdleTimeout(
+  { ipvs }: KernelReader,
+  { tcpTimeoutMs, semantics }: Config,
+): Promise<Finding[]> {
   let seconds = Math.floor(tcpTimeoutMs / 1000);
   try {
-    seconds ||= (await ipvs.getTimeouts()).tcp;
+    seconds ||= defaultTcpTimeout((await ipvs.getTimeouts()).tcp, semantics);
   } catch (error) {
     if (!(error instanceof KernelError && error.code === "unsupported")) throw error;
-    return [skipped("idle-timeout", "the kernel's IPVS timeouts are unknown; the default for TCP is 900 s")];
+    return [skipped("idle-timeout", "the kernel's IPVS timeouts are unknown")];
   }
   const message = `IPVS forgets an idle TCP connection after ${seconds} s`;
   if (seconds >= KEEPALIVE_SECONDS) return [ok("idle-timeout", message)];
@@ -34,7 +41,9 @@ export async function checkIdleTimeout({ ipvs }: KernelReader, { tcpTimeoutMs }:
 
 export async function checkOtherModes(node: KernelReader): Promise<Finding[]> {
   const nftables = await nftablesModeFamilies(node, silentLog);
-  const leftovers = describeLeftovers(await findIptablesModeLeftovers(node), nftables);
+  const observed = new ObservedState(node.families);
+  await Promise.all(node.families.map((family) => readTables(node, observed, family, USUAL_TABLES)));
+  const leftovers = describeLeftovers(observed, nftables);
   if (leftovers.length === 0) return [ok("other-modes", "no rules of kube-proxy's other modes were found")];
   return leftovers.map(({ mode, found, fix }) =>
     warning("other-modes", `rules of kube-proxy's ${mode} mode take packets before IPVS sees them: ${found}`, fix),
@@ -49,7 +58,7 @@ export async function checkPlan(seen: Preview, node: KernelReader, config: Confi
 async function checkArp({ desired }: Preview, { sysctl }: KernelReader, { strictArp }: Config): Promise<Finding> {
   const frontEnds = [...desired.services.values()].flatMap((service) => service.frontEnds);
   const external = frontEnds.filter(
-    ({ kind, delivery, family }) => kind !== "cluster-ip" && delivery === "bound" && family === "IPv4",
+    (each) => !isOnClusterIp(each) && each.delivery === "bound" && each.family === "IPv4",
   );
   if (external.length === 0) return ok("strict-arp", "no external IPv4 address is bound");
   if (strictArp || ["1", "2", "8"].includes((await sysctl.read("net.ipv4.conf.all.arp_ignore")) ?? "")) {
@@ -62,7 +71,7 @@ async function checkArp({ desired }: Preview, { sysctl }: KernelReader, { strict
 
 function checkPodRanges({ desired }: Preview): Finding {
   const served = new Set([...desired.bound.things()].map(familyOf));
-  const blind = [...served].filter((family) => podMatch(desired.node, family) === undefined).sort();
+  const blind = [...served].filter((family) => configuredPodMatch(desired.node, family) === undefined).sort();
   if (blind.length === 0) return ok("pod-traffic", "traffic from pods can be told from other traffic");
   const message = `${blind.join(" and ")} traffic from pods cannot be told apart, so outside clients of a cluster IP are not masqueraded`;
   return warning("pod-traffic", message, "set --cluster-cidr, or another --detect-local-mode");

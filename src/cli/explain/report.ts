@@ -1,18 +1,22 @@
 // An explanation as data. It decides nothing: every verdict is asked of the code that makes the desired state.
+import { reasonForDnat } from "../../desired/delivery.js";
 import { judge, matchingPort, type Reach, type Verdict } from "../../desired/endpoints.js";
-import type { Delivery, FrontEnd, FrontEndKind } from "../../desired/front-end.js";
+import type { FrontEnd, FrontEndKind } from "../../desired/front-end.js";
 import type { Cause } from "../../desired/netfilter.js";
+import { printRule } from "../../desired/rule.js";
 import type { DesiredService, HealthCheck } from "../../desired/service.js";
 import type { DesiredState } from "../../desired/state.js";
-import { traceSource } from "../../desired/trace.js";
+import { traceDesired } from "../../desired/trace.js";
 import type { ServiceWarning } from "../../desired/warnings.js";
 import { familyOf, type Address, type Cidr } from "../../model/address.js";
-import { withoutComments } from "../../model/iptables.js";
-import type { RealKey, VirtualId } from "../../model/ipvs.js";
+import { virtualKey, type RealKey, type VirtualId, type VirtualKey } from "../../model/ipvs.js";
 import type { EndpointSlice, Service, ServiceKey, TrafficPolicy } from "../../model/objects.js";
 import { serviceKey } from "../../model/objects.js";
-import { changesOf } from "../../plan/changes.js";
-import { formatChange } from "../../plan/text.js";
+import { changesOf } from "../../print/changes.js";
+import { firstUnmet, firstUnmetOf } from "../../plan/conditions.js";
+import type { Operation } from "../../plan/operation.js";
+import { describe, Prerequisites, type Condition } from "../../plan/prerequisites.js";
+import { formatChange } from "../../print/text.js";
 import { operationsOf } from "../inspect/selection.js";
 import { virtualFields, type SchedulingReport } from "../inspect/servers.js";
 import type { Inspection } from "../inspect/sources.js";
@@ -36,6 +40,8 @@ export interface ServiceReport {
   readonly frontEnds: readonly FrontEndReport[];
   /** Lines of the plan for this Service. */
   readonly differences: readonly string[];
+  /** What holds any of them back, as the kernel stands. */
+  readonly waitsFor: readonly (Condition & { readonly message: string })[];
 }
 
 export interface FrontEndReport extends VirtualId, SchedulingReport {
@@ -43,7 +49,10 @@ export interface FrontEndReport extends VirtualId, SchedulingReport {
   readonly portName: string;
   /** Another Service, if that one has the better claim. */
   readonly servedBy: ServiceKey;
-  readonly delivery: Delivery;
+  /** `captured` is the name that DNAT has in this format. */
+  readonly delivery: "host" | "bound" | "routed" | "captured";
+  /** Why the address gets DNAT, and the virtual server that it leads to. */
+  readonly dnat: { readonly reason: string; readonly to: VirtualKey | null } | null;
   readonly trafficPolicy: TrafficPolicy;
   readonly reach: Reach;
   readonly endpoints: readonly EndpointReport[];
@@ -58,13 +67,14 @@ export interface EndpointReport {
   readonly verdict: Verdict | "port-name-mismatch";
   readonly terminating: boolean;
   readonly weight: number | null;
-  /** IPVS leaves it out, but pods and the node reach it by DNAT. */
+  /** This virtual server leaves it out, but pods and the node reach it by DNAT. */
   readonly inClusterOnly: boolean;
   /** With a mismatch, the ports that its slice does have. */
   readonly slicePorts?: EndpointSlice["ports"];
 }
 
-export interface RuleReport extends Omit<Cause, "set"> {
+export interface RuleReport extends Pick<Cause, "table" | "chain"> {
+  readonly rule: string;
   readonly set: string | null;
 }
 
@@ -75,6 +85,8 @@ export interface SourceReport {
   /** The rule that stops the connection, or lets it through the source ranges. */
   readonly decidedBy: RuleReport | null;
   readonly via: "ipvs" | "dnat";
+  /** The virtual server that DNAT sends it to. */
+  readonly translatedTo: VirtualKey | null;
   readonly destinations: readonly { readonly endpoint: RealKey; readonly masqueradedBy: RuleReport | null }[];
 }
 
@@ -84,19 +96,23 @@ export function explainService(subject: Subject, seen: Inspection, source: Addre
   const key = serviceKey(service);
   const explainFrontEnd = (frontEnd: FrontEnd): FrontEndReport => {
     const servedBy = desired.ownerOf(frontEnd.key) ?? key;
+    const reason =
+      frontEnd.delivery === "dnat" ? reasonForDnat(frontEnd.virtual.address, service, desired.node) : undefined;
     const canTrace = source !== undefined && familyOf(source) === frontEnd.family && servedBy === key;
     return {
       ...virtualFields(frontEnd.virtual),
       kind: frontEnd.kind,
       portName: frontEnd.port.name,
       servedBy,
-      delivery: frontEnd.delivery,
+      delivery: frontEnd.delivery === "dnat" ? "captured" : frontEnd.delivery,
+      dnat: reason === undefined ? null : { reason, to: dnatTarget(frontEnd, "dnat") ?? null },
       trafficPolicy: frontEnd.kind === "cluster-ip" ? service.internalPolicy : service.externalPolicy,
       reach: frontEnd.reach,
       endpoints: [...judged(frontEnd, desired), ...mismatched(frontEnd, cluster.slices(key))],
       source: canTrace ? explainSource(frontEnd, desired, source) : null,
     };
   };
+  const own = operationsOf(key, desired, operations);
   return {
     service: key,
     type: service.type,
@@ -106,8 +122,27 @@ export function explainService(subject: Subject, seen: Inspection, source: Addre
     sourceRanges: service.sourceRanges,
     healthCheck: healthCheck ?? null,
     frontEnds: subject.frontEnds.map(explainFrontEnd),
-    differences: operationsOf(key, desired, operations).flatMap(changesOf).map(formatChange),
+    differences: own.flatMap(changesOf).map(formatChange),
+    waitsFor: unmetConditions(subject.frontEnds, own, seen).map((each) => ({ ...each, message: describe(each) })),
   };
+}
+
+function unmetConditions(
+  frontEnds: readonly FrontEnd[],
+  operations: readonly Operation[],
+  seen: Inspection,
+): Condition[] {
+  const state = new Prerequisites(seen.desired, seen.observed);
+  const served = frontEnds.filter((frontEnd) => seen.desired.frontEnd(frontEnd.key) === frontEnd);
+  const unmet = [
+    ...served.flatMap((each) => firstUnmetOf(each, state) ?? []),
+    ...operations.flatMap((each) => firstUnmet(each, state) ?? []),
+  ];
+  return [...new Map(unmet.map((condition) => [describe(condition), condition])).values()];
+}
+
+function dnatTarget({ rules }: FrontEnd, role: "dnat" | "inCluster"): VirtualKey | undefined {
+  return rules.find(({ dnat }) => dnat?.set.role === role)?.dnat?.target;
 }
 
 function unserved({ service, frontEnds }: DesiredService): string[] {
@@ -125,10 +160,11 @@ function unserved({ service, frontEnds }: DesiredService): string[] {
   ];
 }
 
-function judged({ candidates, reach, reals, detour }: FrontEnd, { node }: DesiredState): EndpointReport[] {
-  const verdictOn = judge(candidates, reach, node);
+function judged(frontEnd: FrontEnd, desired: DesiredState): EndpointReport[] {
+  const { candidates, reach, reals } = frontEnd;
+  const verdictOn = judge(candidates, reach, desired.node);
   const weights = new Map(reals.map(({ key, weight }) => [key, weight]));
-  const detoured = new Set(detour?.reals.map(({ key }) => key));
+  const inCluster = new Set(desired.frontEnd(dnatTarget(frontEnd, "inCluster") ?? "")?.reals.map(({ key }) => key));
   return candidates.map((candidate) => ({
     address: candidate.address,
     port: candidate.port,
@@ -136,7 +172,7 @@ function judged({ candidates, reach, reals, detour }: FrontEnd, { node }: Desire
     verdict: verdictOn(candidate),
     terminating: candidate.endpoint.terminating,
     weight: weights.get(candidate.key) ?? null,
-    inClusterOnly: detoured.has(candidate.key) && !weights.has(candidate.key),
+    inClusterOnly: inCluster.has(candidate.key) && !weights.has(candidate.key),
   }));
 }
 
@@ -161,18 +197,24 @@ function mismatched({ family, port, candidates }: FrontEnd, slices: readonly End
 }
 
 function explainSource(frontEnd: FrontEnd, desired: DesiredState, address: Address): SourceReport {
-  const { fromNode, stoppedBy, admittedBy, detoured, destinations } = traceSource(desired, frontEnd, address);
+  const { fromNode, stoppedBy, admittedBy, translatedTo, destinations } = traceDesired(
+    desired,
+    frontEnd.virtual,
+    address,
+  );
   return {
     address,
     fromNode,
     admitted: stoppedBy === undefined,
     decidedBy: ruleReport(stoppedBy ?? admittedBy),
-    via: detoured ? "dnat" : "ipvs",
+    via: translatedTo ? "dnat" : "ipvs",
+    translatedTo: translatedTo ? virtualKey(translatedTo) : null,
     destinations: destinations.map((each) => ({ endpoint: each.real, masqueradedBy: ruleReport(each.masqueradedBy) })),
   };
 }
 
 function ruleReport(cause: Cause | undefined): RuleReport | null {
   if (cause === undefined) return null;
-  return { table: cause.table, chain: cause.chain, rule: withoutComments(cause.rule), set: cause.set ?? null };
+  const { table, chain, rule, set } = cause;
+  return { table, chain, rule: printRule({ ...rule, comment: undefined }), set: set?.name ?? null };
 }

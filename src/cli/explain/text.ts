@@ -1,6 +1,6 @@
-import { formatHostPort } from "../../model/address.js";
+import { familyOf, formatHostPort } from "../../model/address.js";
 import { virtualKey } from "../../model/ipvs.js";
-import { count } from "../../plan/changes.js";
+import { count } from "../../print/changes.js";
 import { escapeControls } from "../../support/text.js";
 import { columns } from "../inspect/output.js";
 import { formatScheduling } from "../inspect/servers.js";
@@ -9,12 +9,14 @@ import type { EndpointReport, Explanation, FrontEndReport, RuleReport, ServiceRe
 
 const KINDS: Readonly<Record<FrontEndReport["kind"], string>> = {
   "cluster-ip": "cluster IP",
+  "spare-port": "spare port, reached only by DNAT",
   "load-balancer": "load balancer",
   "external-ip": "external IP",
   "node-port": "node port",
 };
 const DELIVERIES: Readonly<Record<FrontEndReport["delivery"], string>> = {
   bound: "bound to kube-ipvs0",
+  routed: "local, by a route",
   captured: "not bound: only this port is taken",
   host: "the host's own address",
 };
@@ -43,7 +45,7 @@ export function formatExplanation({ services, sharedDifferences: shared }: Expla
 }
 
 function serviceBlocks(report: ServiceReport, sharedMatches: boolean): string[][] {
-  const { service, skipped, sourceRanges, healthCheck, differences } = report;
+  const { service, skipped, sourceRanges, healthCheck, differences, waitsFor } = report;
   const facts = [
     ...(skipped === null ? report.warnings.map(({ message }) => `warning: ${message}`) : [`skipped: ${skipped}`]),
     ...report.unserved.map((what) => `not served: ${what}`),
@@ -57,12 +59,14 @@ function serviceBlocks(report: ServiceReport, sharedMatches: boolean): string[][
   for (const frontEnd of report.frontEnds) blocks.push(frontEndBlock(frontEnd, service));
   if (differences.length > 0)
     blocks.push([heading("The kernel differs. The daemon would make:"), ...indent(differences)]);
-  else if (skipped === null && sharedMatches) blocks.push(["The kernel matches."]);
+  else if (skipped === null && sharedMatches && waitsFor.length === 0) blocks.push(["The kernel matches."]);
+  if (waitsFor.length > 0)
+    blocks.push([heading("Writes wait for:"), ...indent(waitsFor.map(({ message }) => message))]);
   return blocks;
 }
 
 function frontEndBlock(frontEnd: FrontEndReport, service: string): string[] {
-  const { kind, portName, servedBy, endpoints, source } = frontEnd;
+  const { kind, portName, servedBy, endpoints, source, dnat } = frontEnd;
   const title = heading(`${virtualKey(frontEnd)} (${KINDS[kind]}${portName === "" ? "" : `, port ${portName}`})`);
   if (servedBy !== service) return [title, ...indent([`not served: it goes to ${servedBy}`])];
   const policy = `${kind === "cluster-ip" ? "internal" : "external"}TrafficPolicy Local`;
@@ -71,7 +75,8 @@ function frontEndBlock(frontEnd: FrontEndReport, service: string): string[] {
     title,
     ...indent([
       `scheduler ${formatScheduling(frontEnd)}; ${DELIVERIES[frontEnd.delivery]}`,
-      ...(frontEnd.trafficPolicy === "Local" ? [policy + fallback] : []),
+      ...(dnat === null ? [] : [`DNAT to ${dnat.to ?? "nothing"}, as the address is ${dnat.reason}`]),
+      ...(frontEnd.trafficPolicy === "Local" && kind !== "spare-port" ? [policy + fallback] : []),
       ...columns(endpoints.map((endpoint) => endpointRow(endpoint, frontEnd))),
       ...(endpoints.length === 0 ? ["no endpoints: no EndpointSlice of this family lists any"] : []),
       ...(source === null ? [] : sourceLines(source, frontEnd)),
@@ -99,7 +104,7 @@ function verdictText(endpoint: EndpointReport, { portName, protocol }: FrontEndR
 function sourceLines(source: SourceReport, frontEnd: FrontEndReport): string[] {
   const outcome = source.admitted ? "admitted" : source.decidedBy?.rule.includes("-j REJECT") ? "refused" : "dropped";
   const details = ruleLines(source.decidedBy);
-  if (source.via === "dnat" && source.admitted) details.push("balanced by DNAT, not by IPVS");
+  if (source.translatedTo !== null && source.admitted) details.push(`sent by DNAT to ${source.translatedTo}`);
   if (source.admitted && source.destinations.length === 0) details.push("but no endpoint can take the connection");
 
   const byRule = new Map<string, { rule: RuleReport | null; endpoints: string[] }>();
@@ -112,7 +117,9 @@ function sourceLines(source: SourceReport, frontEnd: FrontEndReport): string[] {
     details.push(`${rule === null ? "not masqueraded" : "masqueraded"} to ${endpoints.join(", ")}`);
     details.push(...indent(ruleLines(rule)));
   }
-  if (source.fromNode && frontEnd.delivery === "bound" && source.address !== frontEnd.address) {
+  const isOwnSource =
+    frontEnd.delivery === "bound" || (frontEnd.delivery === "routed" && familyOf(frontEnd.address) === "IPv4");
+  if (source.fromNode && isOwnSource && source.address !== frontEnd.address) {
     details.push(`a process that chooses no source sends from ${frontEnd.address} instead`);
   }
   return [`from ${source.address}${source.fromNode ? " (this node)" : ""}: ${outcome}`, ...indent(details)];

@@ -2,7 +2,7 @@
 import type { DesiredService } from "../../desired/service.js";
 import type { DesiredState } from "../../desired/state.js";
 import type { ServiceKey } from "../../model/objects.js";
-import type { Operation } from "../../plan/operation.js";
+import { entryOf, type Operation } from "../../plan/operation.js";
 import { InputError } from "../../support/errors.js";
 import { didYouMean } from "../../support/suggest.js";
 
@@ -22,20 +22,19 @@ export function findService(key: ServiceKey, desired: DesiredState): DesiredServ
   throw new InputError(`there is no Service ${key}${hint}`);
 }
 
-/** The Service's own operations, and those for addresses and members that it shares with another. */
+/** The Service's own operations, and those for addresses, members and rules that it shares with another. */
 export function operationsOf(key: ServiceKey, desired: DesiredState, operations: readonly Operation[]): Operation[] {
   const frontEnds = desired.services.get(key)?.frontEnds ?? [];
   const addresses = new Set(frontEnds.map(({ virtual }) => virtual.address));
   const members = new Set(frontEnds.flatMap((each) => each.members.map(({ set, member }) => `${set.name} ${member}`)));
-  return operations.filter(
-    (operation) =>
+  const rules = new Set(frontEnds.flatMap((each) => each.rules.map(({ id }) => id)));
+  return operations.filter((operation) => {
+    const entry = entryOf(operation);
+    return (
       operation.service === key ||
-      ("address" in operation && addresses.has(operation.address)) ||
-      ("member" in operation && members.has(`${operation.set} ${operation.member}`)),
-  );
-}
-
-/** Whether it concerns the rules, sets or device that every Service relies on. */
-export function isShared(operation: Operation): boolean {
-  return operation.service === undefined && !("key" in operation || "member" in operation || "address" in operation);
+      (entry.kind === "address" && addresses.has(entry.address)) ||
+      (entry.kind === "member" && members.has(`${entry.set.name} ${entry.member}`)) ||
+      (operation.kind === "insert-rule" && rules.has(`${operation.chain} ${operation.rule}`))
+    );
+  });
 }

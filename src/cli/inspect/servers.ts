@@ -3,7 +3,7 @@ import type { FrontEnd, FrontEndKind } from "../../desired/front-end.js";
 import type { Forwarding, RealId, VirtualId, VirtualServer } from "../../model/ipvs.js";
 import { realKey, virtualKey } from "../../model/ipvs.js";
 import type { ServiceKey } from "../../model/objects.js";
-import { count, flagNames } from "../../plan/changes.js";
+import { count, flagNames } from "../../print/changes.js";
 import type { ObservedReal } from "../../plan/observed.js";
 import type { Preview } from "../../sync/preview.js";
 import { columns, sortedBy } from "./output.js";

@@ -3,10 +3,13 @@ import type { ApiClient } from "../../cluster/api/client.js";
 import { ClusterStore } from "../../cluster/store.js";
 import type { Config } from "../../config/config.js";
 import type { FlagSpec } from "../../config/flags.js";
+import { givenValues } from "../../config/load.js";
 import { paths, text } from "../../config/types.js";
+import { SETS } from "../../desired/sets.js";
 import { KernelError } from "../../kernel/errors.js";
 import type { KernelReader } from "../../kernel/kernel.js";
-import { familyOf, hostPrefixLength } from "../../model/address.js";
+import type { SavedNode } from "../../kernel/saved/state.js";
+import { FAMILIES, familyOf, hostPrefixLength } from "../../model/address.js";
 import type { ServiceKey } from "../../model/objects.js";
 import type { ProxySettings } from "../../model/settings.js";
 import { InputError } from "../../support/errors.js";
@@ -35,10 +38,21 @@ export interface Objects {
 export type Inspection = Objects & Preview;
 
 /** A saved node says what it does not know. */
-export type Node = KernelReader & { readonly knows?: { readonly routing: boolean; readonly sysctls: boolean } };
+export type Node = KernelReader & Partial<Pick<SavedNode, "knows" | "semantics">>;
+
+/** A snapshot is read with the semantics that it was taken under, unless others are asked for. */
+export function settingsOn(node: Node, settings: ProxySettings, { flags }: Invocation): ProxySettings {
+  const semantics = givenValues(flags, process.env).semantics ?? node.semantics ?? settings.semantics;
+  return { ...settings, semantics };
+}
 
 /** Reads both inputs as the command line asks, and makes the daemon's plan. */
-export async function inspect(invocation: Invocation, output: Output, focus?: ServiceKey): Promise<Inspection> {
+export async function inspect(
+  invocation: Invocation,
+  output: Output,
+  focus?: ServiceKey,
+  onUnreadableRules?: (error: unknown) => void,
+): Promise<Inspection> {
   const config = await settingsFor(invocation);
   const overlays = option(invocation, "with", paths) ?? [];
   if (overlays.includes("-") && config.files.includes("-")) {
@@ -50,11 +64,14 @@ export async function inspect(invocation: Invocation, output: Output, focus?: Se
     for (const note of (await overlayManifests({ paths: overlays, store: objects.cluster })).notes) output.note(note);
   }
   return withNode(stateOf(invocation, config), config, objects, output, async (node) => {
-    const result = await preview(node, objects.cluster, objects.settings);
-    if (node.knows?.routing === false && result.desired.captured.size > 0) {
-      output.note("the saved node's routing is unknown: assuming it has no route or routing rule of ours");
+    const settings = settingsOn(node, objects.settings, invocation);
+    const result = await preview(node, objects.cluster, settings, onUnreadableRules);
+    // The set is made before any route of ours.
+    const mayHaveRoutes = FAMILIES.some((family) => result.observed.sets.has(SETS[family].senders.name));
+    if (node.knows?.routing === false && mayHaveRoutes) {
+      output.note("the saved node's routing is unknown: assuming it has no route of ours");
     }
-    return { ...objects, ...result };
+    return { ...objects, settings, ...result };
   });
 }
 

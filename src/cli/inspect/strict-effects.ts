@@ -1,11 +1,14 @@
-// What strict semantics change, found by computing both desired states and comparing them.
+// How each Service's traffic differs under strict semantics, found by computing it both ways.
+import { isOnLocalNetwork, reasonForDnat } from "../../desired/delivery.js";
 import type { FrontEnd } from "../../desired/front-end.js";
-import { SETS, type SetRole } from "../../desired/sets.js";
-import { desiredState, type DesiredState } from "../../desired/state.js";
-import type { HostFacts } from "../../desired/node.js";
-import type { ClusterView, ServiceKey } from "../../model/objects.js";
-import { count } from "../../plan/changes.js";
+import { nodeFacts, type NodeFacts } from "../../desired/node.js";
+import { desiredService } from "../../desired/service.js";
+import type { SetMember, SetRole } from "../../desired/sets.js";
+import { serviceKey, type Service, type ServiceKey } from "../../model/objects.js";
+import { count } from "../../print/changes.js";
+import type { ObservedState } from "../../plan/observed.js";
 import { sortedBy } from "./output.js";
+import type { Inspection } from "./sources.js";
 
 export interface StrictEffects {
   readonly service: ServiceKey;
@@ -13,34 +16,96 @@ export interface StrictEffects {
   readonly effects: readonly string[];
 }
 
-export function strictEffects(desired: DesiredState, cluster: ClusterView, host: HostFacts): StrictEffects[] {
-  const { settings } = desired.node;
-  const under = (semantics: typeof settings.semantics): DesiredState =>
-    semantics === settings.semantics ? desired : desiredState(cluster, host, { ...settings, semantics });
-  const [compatible, strict] = [under("compatible"), under("strict")];
+interface Effect {
+  readonly text: string;
+  /** The kernel still does it the other way. */
+  readonly isPending: boolean;
+}
 
-  const affected = [...strict.services].flatMap(([service, { frontEnds }]) => {
-    const effects = frontEnds.flatMap((after) => {
-      const before = compatible.frontEnd(after.key);
-      return before?.service === service ? effectsOn(before, after) : [];
-    });
-    return effects.length === 0 ? [] : [{ service, effects: [...new Set(effects)] }];
+/** All of them, or only those that the plan is about to bring, as at a takeover or an upgrade. */
+export function strictEffects(seen: Inspection, which: "all" | "pending"): StrictEffects[] {
+  const { desired, observed, cluster, settings } = seen;
+  if (which === "pending" && (settings.semantics !== "strict" || observed.virtuals.size === 0)) return [];
+  const compatible = nodeFacts(cluster, observed.host, { ...settings, semantics: "compatible" });
+  const strict = nodeFacts(cluster, observed.host, { ...settings, semantics: "strict" });
+
+  const affected = [...desired.services.values()].flatMap(({ service }) => {
+    const key = serviceKey(service);
+    const under = (node: NodeFacts): readonly FrontEnd[] =>
+      desiredService(service, cluster.slices(key), node).frontEnds;
+    const afters = new Map(under(strict).map((frontEnd) => [frontEnd.key, frontEnd]));
+    const effects = under(compatible)
+      .filter((before) => before.kind !== "spare-port" && (desired.ownerOf(before.key) ?? key) === key)
+      .flatMap((before) => effectsOn(before, afters.get(before.key), service, strict, observed))
+      .filter(({ isPending }) => isPending || which === "all");
+    return effects.length === 0 ? [] : { service: key, effects: [...new Set(effects.map(({ text }) => text))] };
   });
   return sortedBy(affected, ({ service }) => service);
 }
 
-function effectsOn(before: FrontEnd, after: FrontEnd): string[] {
-  const isIn = (frontEnd: FrontEnd, role: SetRole): boolean =>
-    frontEnd.members.some(({ set }) => set === SETS[frontEnd.family][role]);
-  const joins = (role: SetRole): boolean => isIn(after, role) && !isIn(before, role);
+function effectsOn(
+  before: FrontEnd,
+  after: FrontEnd | undefined,
+  service: Service,
+  node: NodeFacts,
+  observed: ObservedState,
+): Effect[] {
+  const { key, family, virtual } = before;
+  const { address } = virtual;
+  const held = observed.virtuals.get(key);
+  const effects: Effect[] = [];
+  const note = (applies: boolean, isPending: boolean, text: string): void => {
+    if (applies) effects.push({ text, isPending: held !== undefined && isPending });
+  };
+  if (after === undefined) {
+    note(true, true, `${key} is closed, as nodePortAddresses names no ${family} address`);
+    return effects;
+  }
+  const noteJoining = (role: SetRole, text: string, applies = true): void => {
+    const joined = after.members.find(({ set }) => set.role === role);
+    const isNew = joined !== undefined && !before.members.some(({ set }) => set.role === role);
+    note(applies && isNew, isNew && !observed.has(joined.set, joined.member), text);
+  };
+
+  const isReleased = before.delivery === "bound" && after.delivery === "dnat";
+  const reason = isReleased ? reasonForDnat(address, service, node) : undefined;
+  const isBound = observed.bound.has(address);
+  note(isReleased, isBound, `${address} is not bound, and only the Service's ports are taken: it is ${reason ?? ""}`);
+  note(
+    isReleased && family === "IPv4" && isOnLocalNetwork(address, node) && !node.settings.strictArp,
+    isBound,
+    `this node no longer answers ARP for ${address}: its traffic stops unless a route or a layer-2 speaker brings it here`,
+  );
+  note(
+    after.delivery === "routed" && observed.fwmarkRoutes.has(address),
+    true,
+    `${address} becomes local, so its other ports are refused here; --never-bind would leave them to their owner`,
+  );
+
   const lost = before.reals.length - after.reals.length;
-  const effects = [
-    before.delivery !== after.delivery &&
-      `${after.virtual.address} is not bound, and only the Service's ports are taken`,
-    lost > 0 && `${after.key} no longer falls back to ${count(lost, "remote endpoint")}`,
-    joins("clusterOnly") && `${after.key} drops outside clients, as it has no local endpoint`,
-    joins("detoured") && `${after.key} sends pods and the node to all endpoints`,
-    joins("checkedEarly") && `${after.key} holds the node's own processes to its source ranges`,
-  ];
-  return effects.filter((effect) => effect !== false);
+  const isHeld = before.reals.some((real) => held?.reals.has(real.key));
+  note(lost > 0, isHeld, `${key} no longer falls back to ${count(lost, "remote endpoint")}`);
+  const { scheduler } = after.virtual;
+  note(
+    scheduler !== virtual.scheduler,
+    held?.virtual.scheduler !== scheduler,
+    `${key} follows its weights, with ${scheduler}`,
+  );
+  noteJoining("clusterOnly", `${key} drops outside clients, as it has no local endpoint`);
+  noteJoining(
+    "inCluster",
+    `${key} sends pods and the node to all endpoints`,
+    after.candidates.some(({ local }) => !local),
+  );
+  noteJoining("firewalled", `${key} admits nobody, as its source ranges are all of the other family`);
+  const hadRanges = before.members.some(({ set }) => set.role === "firewalled");
+  noteJoining("checkedEarly", `${key} holds the node's own processes to its source ranges`, hadRanges);
+  const exemptions = ({ members }: FrontEnd): readonly SetMember[] =>
+    members.filter(({ set }) => set.effect === "exemption" || set.role === "externalIpLocal");
+  note(
+    exemptions(before).length > exemptions(after).length,
+    exemptions(before).some(({ set, member }) => observed.has(set, member)),
+    `${key} masquerades its clients, as it has no local endpoint and pods cannot be told from others`,
+  );
+  return effects;
 }

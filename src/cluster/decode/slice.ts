@@ -78,7 +78,7 @@ function endpoint(value: unknown, family: Family): Endpoint | undefined {
     address,
     nodeName: nodeName(raw.nodeName),
     ready: read.flag(conditions.ready, "conditions.ready", true),
-    serving: read.flag(conditions.serving, "conditions.serving", true),
+    serving: read.isAbsent(conditions.serving) ? undefined : read.flag(conditions.serving, "conditions.serving", true),
     terminating: read.flag(conditions.terminating, "conditions.terminating", false),
     zoneHints: hintNames(hints.forZones, "hints.forZones"),
     nodeHints: hintNames(hints.forNodes, "hints.forNodes"),

@@ -77,7 +77,7 @@ function encodeEndpoint({ address, nodeName, ready, serving, terminating, zoneHi
   return {
     addresses: [address],
     nodeName,
-    conditions: { ready, serving, terminating },
+    conditions: { ready, ...(serving !== undefined && { serving }), terminating },
     hints: unlessEmpty({ forZones: named(zoneHints), forNodes: named(nodeHints) }),
   };
 }

@@ -1,6 +1,7 @@
 import type { ClusterChange } from "../../cluster/store.js";
 import type { Family } from "../../model/address.js";
 import type { ClusterView, ServiceKey } from "../../model/objects.js";
+import { REASONS, type Reason } from "../../plan/prerequisites.js";
 import type { PassReport } from "../../sync/observer.js";
 import { version } from "../version.js";
 import type { DaemonState } from "../state.js";
@@ -153,6 +154,11 @@ export class Metrics {
     const { syncer, source, waitingForOtherProxy, configChanged } = this.state;
     const status = syncer?.status();
     const ages = Object.entries(source?.ages() ?? {}).map(([resource, ms]): Sample => [{ resource }, ms / 1000]);
+    const waiting = syncer?.blockedServices();
+    const blocked = (Object.keys(REASONS) as Reason[]).map((reason): Sample => [
+      { reason },
+      waiting?.get(reason)?.size ?? 0,
+    ]);
     const build = { version: this.version, node_version: process.version, semantics: this.semantics };
     return [
       metric("ipvs_proxy_build_info", "gauge", "Always 1; the labels say what is running.", [[build, 1]]),
@@ -170,6 +176,7 @@ export class Metrics {
         Number(configChanged),
       ),
       metric("ipvs_proxy_failing_objects", "gauge", "Objects whose last write failed.", status?.failingObjects ?? 0),
+      metric("ipvs_proxy_blocked_services", "gauge", "Services with a write that waits for a condition.", blocked),
       metric("ipvs_proxy_draining_real_servers", "gauge", "Real servers at weight 0.", status?.drainingServers ?? 0),
       metric("ipvs_proxy_watch_age_seconds", "gauge", "Time since the resource was last known to be current.", ages),
       metric("ipvs_proxy_kernel_writes_total", "counter", "Operations that the kernel acknowledged.", this.writes),

@@ -1,12 +1,12 @@
 import { FAMILIES, type Family } from "../../model/address.js";
 import type { SetHeader } from "../../model/ipset.js";
 import { targetOf, type Rule, type Table, type TableName } from "../../model/iptables.js";
-import type { RuleWrite } from "../../model/writes.js";
+import { rulesOf, type RuleWrite } from "../../model/writes.js";
 import { describeWrite } from "../describe.js";
 import { KernelError, type KernelErrorCode } from "../errors.js";
 import { FakeRequests, injected, refused, type FakeRequest } from "../fake-requests.js";
 import type { Iptables } from "./interface.js";
-import { emptyTable, groupTransactions, replacesChain, rulesOf, type Transactions } from "./transaction.js";
+import { emptyTable, groupTransactions, replacesChain, type Transactions } from "./transaction.js";
 
 export interface FakeIptablesOptions {
   readonly requests?: FakeRequests;
@@ -88,6 +88,7 @@ export class FakeIptables implements Iptables {
 
   #commit(family: Family, table: TableName, writes: readonly RuleWrite[]): void {
     const chains = new Map(this.table(family, table));
+    const copied = new Map<string, Rule[]>();
     const check = (write: RuleWrite, code: KernelErrorCode | undefined): void => {
       if (code !== undefined) throw refused(code, describeWrite(write));
     };
@@ -95,7 +96,7 @@ export class FakeIptables implements Iptables {
     for (const write of writes) {
       if (!this.#families.includes(family)) check(write, "unsupported");
       for (const rule of rulesOf(write)) check(write, this.#checkReferences(family, chains, rule));
-      check(write, edit(chains, write));
+      check(write, edit(chains, copied, write));
     }
     const deletions = writes.filter((write) => write.kind === "delete-chain");
     const targets = new Set(deletions.length === 0 ? [] : [...chains.values()].flat().map(targetOf));
@@ -119,14 +120,21 @@ export class FakeIptables implements Iptables {
   }
 }
 
-function edit(chains: Map<string, readonly Rule[]>, write: RuleWrite): KernelErrorCode | undefined {
-  const rules = chains.get(write.chain);
-  if (rules === undefined) return "not-found";
-  if (write.kind === "set-chain") chains.set(write.chain, [...write.rules]);
-  if (write.kind === "insert-rule") chains.set(write.chain, [write.rule, ...rules]);
+/** `copied` holds the chains that this commit has already copied, and may edit in place. */
+function edit(
+  chains: Map<string, readonly Rule[]>,
+  copied: Map<string, Rule[]>,
+  write: RuleWrite,
+): KernelErrorCode | undefined {
+  const held = chains.get(write.chain);
+  if (held === undefined) return "not-found";
+  const rules = write.kind === "set-chain" ? [...write.rules] : (copied.get(write.chain) ?? [...held]);
+  copied.set(write.chain, rules);
+  chains.set(write.chain, rules);
+  if (write.kind === "insert-rule") rules.unshift(write.rule);
   if (write.kind === "delete-rule") {
     if (!rules.includes(write.rule)) return "not-found";
-    chains.set(write.chain, rules.toSpliced(rules.indexOf(write.rule), 1));
+    rules.splice(rules.indexOf(write.rule), 1);
   }
   return undefined;
 }

@@ -1,7 +1,7 @@
 // How a list of rule writes becomes transactions. The real back end and the fake both go by this.
 import type { Family } from "../../model/address.js";
 import type { Rule, TableName } from "../../model/iptables.js";
-import type { RuleWrite } from "../../model/writes.js";
+import { rulesOf, type RuleWrite } from "../../model/writes.js";
 import { describeWrite } from "../describe.js";
 import { KernelError } from "../errors.js";
 
@@ -19,11 +19,6 @@ const CHAIN_NAME = /^\w[\w.:-]{0,27}$/;
 
 export function emptyTable(table: TableName): Map<string, readonly Rule[]> {
   return new Map(BUILT_IN_CHAINS[table].map((chain) => [chain, []]));
-}
-
-export function rulesOf(write: RuleWrite): readonly Rule[] {
-  if (write.kind === "delete-chain") return [];
-  return write.kind === "set-chain" ? write.rules : [write.rule];
 }
 
 export function replacesChain(write: RuleWrite): boolean {

@@ -1,6 +1,6 @@
 // Routes and policy rules over rtnetlink: linux/rtnetlink.h and linux/fib_rules.h. Their headers have one layout.
 import { familyOf, hostPrefixLength, type Address, type Family } from "../../model/address.js";
-import type { MarkRule } from "../../model/network.js";
+import { LOCAL_TABLE, type MarkRule, type NextHop } from "../../model/network.js";
 import type { RoutingWrite } from "../../model/writes.js";
 import { malformed } from "../../netlink/errors.js";
 import type { Attributes, Message } from "../../netlink/reader.js";
@@ -17,7 +17,7 @@ const Type = {
 } as const;
 const HEADER_SIZE = 12;
 const Header = { family: 0, destinationLength: 1, sourceLength: 2, tos: 3, kind: 7, flags: 8 } as const;
-const Route = { destination: 1, device: 4, gateway: 5, nextHops: 9, table: 15, via: 18 } as const;
+const Route = { destination: 1, device: 4, gateway: 5, metric: 6, source: 7, nextHops: 9, table: 15, via: 18 } as const;
 const Rule = { priority: 6, mark: 10, table: 15, mask: 16 } as const;
 /** Input and output device, user, protocol, and source and destination port. */
 const OTHER_SELECTORS = [3, 17, 20, 22, 23, 24];
@@ -27,6 +27,10 @@ const LOCAL_ROUTE = 2;
 const HOST_SCOPE = 254;
 /** The origin that `ip route add` records. */
 const ORIGIN_BOOT = 3;
+/** systemd-networkd sweeps away routes that it did not make, unless they have this origin. */
+const ORIGIN_KERNEL = 2;
+/** Tells our routes in the local table from all others, and lets one stand beside the route of a bound address. */
+const OUR_METRIC = 18790;
 const LOOPBACK_INDEX = 1;
 const NEXT_HOP_HEADER_SIZE = 8;
 
@@ -51,11 +55,14 @@ export function encodeWrite(writer: MessageWriter, write: RoutingWrite): void {
   } else {
     const family = familyOf(write.address);
     writer.headerBytes(FAMILY_NUMBERS[family], hostPrefixLength(family));
-    writer.headerBytes(0, adds ? ORIGIN_BOOT : 0, HOST_SCOPE, LOCAL_ROUTE);
+    const origin = write.table === LOCAL_TABLE ? ORIGIN_KERNEL : ORIGIN_BOOT;
+    writer.headerBytes(0, adds ? origin : 0, HOST_SCOPE, LOCAL_ROUTE);
     writer.headerU32(0);
     writer.address(Route.destination, write.address);
     writer.u32(Route.device, LOOPBACK_INDEX);
     writer.u32(Route.table, write.table);
+    if (write.table === LOCAL_TABLE) writer.u32(Route.metric, OUR_METRIC);
+    if (write.kind === "add-local-route" && write.source !== undefined) writer.address(Route.source, write.source);
   }
 }
 
@@ -70,10 +77,11 @@ export function encodeListRules(writer: MessageWriter, { family }: TableQuery): 
   beginDump(writer, Type.getRule, family);
 }
 
-/** Naming the table spares us the local table, which has a route per Service address. Old kernels send all anyway. */
+/** The filters spare us the route that each address of kube-ipvs0 has. Old kernels send all anyway. */
 export function encodeListRoutes(writer: MessageWriter, { family, table }: TableQuery): void {
   beginDump(writer, Type.getRoute, family);
   writer.u32(Route.table, table);
+  if (table === LOCAL_TABLE) writer.u32(Route.device, LOOPBACK_INDEX);
 }
 
 /** The attributes of a route or rule, if it is of that family and table. */
@@ -98,20 +106,24 @@ export function decodeMarkRules(message: Message, rules: MarkRule[], query: Tabl
 export function decodeLocalRoutes(message: Message, addresses: Address[], query: TableQuery): void {
   const isHost = message.u8(Header.destinationLength) === hostPrefixLength(query.family);
   const fields = isHost && message.u8(Header.kind) === LOCAL_ROUTE ? fieldsIn(message, query) : undefined;
-  if (fields?.has(Route.device) && fields.u32(Route.device) === LOOPBACK_INDEX) {
-    addresses.push(fields.address(Route.destination, query.family));
-  }
+  if (!fields?.has(Route.device) || fields.u32(Route.device) !== LOOPBACK_INDEX) return;
+  const isOurs = query.table !== LOCAL_TABLE || (fields.has(Route.metric) && fields.u32(Route.metric) === OUR_METRIC);
+  if (isOurs) addresses.push(fields.address(Route.destination, query.family));
 }
 
-export function decodeGateways(message: Message, gateways: Address[], query: TableQuery): void {
-  const fields = message.u8(Header.destinationLength) === 0 ? fieldsIn(message, query) : undefined;
+export function decodeNextHops(message: Message, nextHops: NextHop[], query: TableQuery): void {
+  const fields = fieldsIn(message, query);
   if (!fields) return;
-  gateways.push(...gatewayIn(fields, query.family));
+  const isGateway = message.u8(Header.destinationLength) === 0;
+  const add = (hop: Attributes): void => {
+    for (const address of gatewayIn(hop, query.family)) nextHops.push({ address, isGateway });
+  };
+  add(fields);
   if (!fields.has(Route.nextHops)) return;
   const hops = fields.payload(Route.nextHops);
   for (let at = 0; at < hops.size; at += align(hops.u16(at))) {
     if (hops.u16(at) < NEXT_HOP_HEADER_SIZE) throw malformed("a next hop has an impossible length");
-    gateways.push(...gatewayIn(hops.slice(at, hops.u16(at)).attributes(NEXT_HOP_HEADER_SIZE), query.family));
+    add(hops.slice(at, hops.u16(at)).attributes(NEXT_HOP_HEADER_SIZE));
   }
 }
 

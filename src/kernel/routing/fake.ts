@@ -1,5 +1,5 @@
 import { FAMILIES, familyOf, type Address, type Family } from "../../model/address.js";
-import type { MarkRule, RoutingTable } from "../../model/network.js";
+import type { MarkRule, NextHop, RoutingTable } from "../../model/network.js";
 import type { RoutingWrite } from "../../model/writes.js";
 import type { Failure, KernelErrorCode } from "../errors.js";
 import { FakeRequests, performAll } from "../fake-requests.js";
@@ -15,6 +15,8 @@ export class FakeRouting implements Routing {
   readonly requests: FakeRequests;
   /** The next hops of the default routes. Add and delete at will. */
   readonly gateways: Set<Address>;
+  /** Those of other routes. */
+  readonly nextHops = new Set<Address>();
   readonly #families: readonly Family[];
   readonly #rules = new Map<string, MarkRule>();
   readonly #routes = new Map<string, { readonly table: number; readonly address: Address }>();
@@ -27,6 +29,15 @@ export class FakeRouting implements Routing {
 
   listGateways(): Promise<Address[]> {
     return this.requests.read("routing", "listGateways", () => [...this.gateways]);
+  }
+
+  listNextHops(): Promise<NextHop[]> {
+    return this.requests.read("routing", "listNextHops", () =>
+      [...new Set([...this.gateways, ...this.nextHops])].map((address) => ({
+        address,
+        isGateway: this.gateways.has(address),
+      })),
+    );
   }
 
   readTable(table: number): Promise<RoutingTable> {

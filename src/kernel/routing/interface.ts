@@ -1,11 +1,13 @@
 import type { Address } from "../../model/address.js";
-import type { RoutingTable } from "../../model/network.js";
+import type { NextHop, RoutingTable } from "../../model/network.js";
 import type { RoutingWrite } from "../../model/writes.js";
 import type { Failure } from "../errors.js";
 
 export interface RoutingReader {
   /** The next hops of the main table's default routes, in both families. */
   listGateways(): Promise<Address[]>;
+  /** Those of all its routes, each once. */
+  listNextHops(): Promise<NextHop[]>;
   /** A table that does not exist is empty, as is any on a kernel without policy routing. */
   readTable(table: number): Promise<RoutingTable>;
 }

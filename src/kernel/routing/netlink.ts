@@ -1,14 +1,14 @@
 import { FAMILIES, familyOf, type Address, type Family } from "../../model/address.js";
-import type { MarkRule, RoutingTable } from "../../model/network.js";
+import { gatewaysOf, LOCAL_TABLE, type MarkRule, type NextHop, type RoutingTable } from "../../model/network.js";
 import type { RoutingWrite } from "../../model/writes.js";
 import type { Listing } from "../../netlink/dump.js";
 import { Bus } from "../../netlink/wire.js";
 import { applyInRuns, Channel, type NetlinkOptions } from "../channel.js";
 import { KernelError, unless, type Failure } from "../errors.js";
 import {
-  decodeGateways,
   decodeLocalRoutes,
   decodeMarkRules,
+  decodeNextHops,
   encodeListRoutes,
   encodeListRules,
   encodeWrite,
@@ -26,18 +26,25 @@ export class NetlinkRouting implements Routing {
   }
 
   async listGateways(): Promise<Address[]> {
-    const gateways: Address[] = [];
+    return gatewaysOf(await this.listNextHops());
+  }
+
+  async listNextHops(): Promise<NextHop[]> {
+    const byAddress = new Map<Address, NextHop>();
     for (const family of FAMILIES) {
-      gateways.push(...(await this.listRoutes({ family, table: MAIN_TABLE }, decodeGateways)));
+      for (const hop of await this.listRoutes({ family, table: MAIN_TABLE }, decodeNextHops)) {
+        if (hop.isGateway || !byAddress.has(hop.address)) byAddress.set(hop.address, hop);
+      }
     }
-    return [...new Set(gateways)];
+    return [...byAddress.values()];
   }
 
   async readTable(table: number): Promise<RoutingTable> {
     let rules: MarkRule[] = [];
     let localAddresses: Address[] = [];
     for (const family of FAMILIES) {
-      const ofFamily = await this.listRules({ family, table });
+      // Every kernel has the local table, with or without policy routing.
+      const ofFamily = table === LOCAL_TABLE ? [] : await this.listRules({ family, table });
       if (!ofFamily) continue;
       rules = rules.concat(ofFamily);
       localAddresses = localAddresses.concat(await this.listRoutes({ family, table }, decodeLocalRoutes));
@@ -51,13 +58,15 @@ export class NetlinkRouting implements Routing {
 
   apply(writes: readonly RoutingWrite[]): Promise<Failure<RoutingWrite>[]> {
     const familyIn = (write: RoutingWrite): Family => ("rule" in write ? write.rule.family : familyOf(write.address));
+    const isInLocalTable = (write: RoutingWrite): boolean => "table" in write && write.table === LOCAL_TABLE;
     return applyInRuns(
       writes,
-      (write) => `${write.kind} ${familyIn(write)}`,
+      (write) => `${write.kind} ${familyIn(write)} ${isInLocalTable(write) ? "local" : "policy"}`,
       async (run, first) => {
         const family = familyIn(first);
         // A kernel with only the main table would accept the route and put it there, taking all of an address's ports.
-        if (await this.supportsPolicyRouting(family)) return this.channel.apply(run, { encode: encodeWrite });
+        if (isInLocalTable(first) || (await this.supportsPolicyRouting(family)))
+          return this.channel.apply(run, { encode: encodeWrite });
         const code = first.kind.startsWith("delete") ? "not-found" : "unsupported";
         const option = family === "IPv4" ? "CONFIG_IP_MULTIPLE_TABLES" : "CONFIG_IPV6_MULTIPLE_TABLES";
         throw new KernelError(code, `${family} policy routing`, `this kernel was built without ${option}`);
@@ -78,7 +87,7 @@ export class NetlinkRouting implements Routing {
     return rules;
   }
 
-  private listRoutes(query: TableQuery, decode: Listing<TableQuery, Address>["decode"]): Promise<Address[]> {
+  private listRoutes<Item>(query: TableQuery, decode: Listing<TableQuery, Item>["decode"]): Promise<Item[]> {
     const operation = `list ${query.family} routing table ${query.table}`;
     return unless("not-found", [], this.channel.dump(operation, query, { encode: encodeListRoutes, decode }));
   }

@@ -2,7 +2,7 @@ import type { Family } from "../../model/address.js";
 import type { SetHeader } from "../../model/ipset.js";
 import type { Table, TableName } from "../../model/iptables.js";
 import { realKey, virtualKey } from "../../model/ipvs.js";
-import { CAPTURE_TABLE, SERVICE_DEVICE } from "../../model/network.js";
+import { FWMARK_TABLE, LOCAL_TABLE, SERVICE_DEVICE } from "../../model/network.js";
 import { unless } from "../errors.js";
 import { isKnownSetType } from "../ipset/canonical.js";
 import type { SetEntry } from "../ipset/text.js";
@@ -19,7 +19,6 @@ export async function captureNode(kernel: KernelReader, sysctlNames: readonly st
   const addresses = await kernel.links.listAddresses();
   const devices = new Set([...addresses.map((entry) => entry.device), SERVICE_DEVICE]);
   const links = await Promise.all([...devices].map((device) => kernel.links.getLink(device)));
-  const { rules, localAddresses } = await kernel.routing.readTable(CAPTURE_TABLE);
   const values = await Promise.all(sysctlNames.map((name) => kernel.sysctl.read(name)));
   return {
     families: kernel.families,
@@ -29,12 +28,20 @@ export async function captureNode(kernel: KernelReader, sysctlNames: readonly st
     tables: { IPv4, IPv6 },
     links: links.filter((link) => link !== undefined),
     addresses,
-    routing: {
-      gateways: await kernel.routing.listGateways(),
-      rules,
-      localRoutes: localAddresses.map((address) => ({ table: CAPTURE_TABLE, address })),
-    },
+    routing: await readRouting(kernel),
     sysctls: new Map(sysctlNames.flatMap((name, i) => (values[i] === undefined ? [] : [[name, values[i]]]))),
+  };
+}
+
+async function readRouting({ routing }: KernelReader): Promise<NodeState["routing"]> {
+  const [local, fwmark] = [await routing.readTable(LOCAL_TABLE), await routing.readTable(FWMARK_TABLE)];
+  return {
+    nextHops: await routing.listNextHops(),
+    rules: fwmark.rules,
+    localRoutes: [
+      ...local.localAddresses.map((address) => ({ table: LOCAL_TABLE, address })),
+      ...fwmark.localAddresses.map((address) => ({ table: FWMARK_TABLE, address })),
+    ],
   };
 }
 

@@ -1,7 +1,7 @@
 // The optional files of a saved node, which no standard tool writes. docs/commands.md describes them.
 import { FAMILIES, parseAddress, type Family } from "../../model/address.js";
 import { realKey, type IpvsTimeouts } from "../../model/ipvs.js";
-import type { Link, MarkRule } from "../../model/network.js";
+import type { Link, MarkRule, NextHop } from "../../model/network.js";
 import { forEachLine, forEachRow, joinLines, parseNumber, type Expected } from "../text.js";
 import type { NodeState, SavedRouting } from "./state.js";
 
@@ -9,16 +9,18 @@ const FORMAT_VERSION = "1";
 
 export interface Summary {
   families?: Family[];
+  semantics: NodeState["semantics"];
   timeouts?: IpvsTimeouts;
   /** Devices without an address, which `ip -o address` leaves out. */
   readonly links: Link[];
 }
 
-export function formatSummary({ families, timeouts, links, addresses }: NodeState): string {
+export function formatSummary({ families, semantics, timeouts, links, addresses }: NodeState): string {
   const addressed = new Set(addresses.map((entry) => entry.device));
   return joinLines([
     `version ${FORMAT_VERSION}`,
     `families ${families.join(" ")}`,
+    ...(semantics === undefined ? [] : [`semantics ${semantics}`]),
     ...(timeouts === undefined ? [] : [`timeouts ${timeouts.tcp} ${timeouts.tcpFin} ${timeouts.udp}`]),
     ...links.filter((link) => !addressed.has(link.name)).map((link) => `device ${link.name} ${link.index}`),
   ]);
@@ -26,13 +28,18 @@ export function formatSummary({ families, timeouts, links, addresses }: NodeStat
 
 /** Lines of other kinds are passed over, so that adding one needs no new version. */
 export function parseSummary(text: string, source: string): Summary {
-  const summary: Summary = { links: [] };
+  // Version 0.1 wrote no such line, and read every snapshot as compatible unless --semantics said otherwise.
+  const summary: Summary = { semantics: "compatible", links: [] };
   forEachRow(text, source, ([kind, ...values], expected) => {
     const number = numberAt(values, expected);
     if (kind === "version" && values[0] !== FORMAT_VERSION) {
       expected(`version ${FORMAT_VERSION} (a later one needs a later ipvs-proxy)`);
     }
     if (kind === "families") summary.families = values.map((value) => parseFamily(value, expected));
+    if (kind === "semantics") {
+      summary.semantics =
+        values[0] === "strict" || values[0] === "compatible" ? values[0] : expected("strict or compatible");
+    }
     if (kind === "timeouts") summary.timeouts = { tcp: number(0), tcpFin: number(1), udp: number(2) };
     if (kind === "device") summary.links.push({ name: values[0] ?? "", index: number(1) });
   });
@@ -61,28 +68,28 @@ export function mergeConnections(text: string, source: string, virtuals: NodeSta
   });
 }
 
-export function formatRouting({ gateways, rules, localRoutes }: SavedRouting): string {
+export function formatRouting({ nextHops, rules, localRoutes }: SavedRouting): string {
   return joinLines([
-    ...gateways.map((address) => `gateway ${address}`),
+    ...nextHops.map(({ address, isGateway }) => `${isGateway ? "gateway" : "next-hop"} ${address}`),
     ...rules.map((r) => `rule ${r.family} priority ${r.priority} fwmark 0x${r.mark.toString(16)} table ${r.table}`),
     ...localRoutes.map(({ address, table }) => `local ${address} table ${table}`),
   ]);
 }
 
 export function parseRouting(text: string, source: string): SavedRouting {
-  const gateways: string[] = [];
+  const nextHops: NextHop[] = [];
   const rules: MarkRule[] = [];
   const localRoutes: SavedRouting["localRoutes"][number][] = [];
   forEachRow(text, source, (words, expected) => {
     const [kind, subject = ""] = words;
     const number = numberAt(words, expected);
     const address = (): string => parseAddress(subject) ?? expected("an IP address");
-    if (kind === "gateway") gateways.push(address());
+    if (kind === "gateway" || kind === "next-hop") nextHops.push({ address: address(), isGateway: kind === "gateway" });
     else if (kind === "local") localRoutes.push({ address: address(), table: number(3) });
-    else if (kind !== "rule") expected("gateway, rule or local");
+    else if (kind !== "rule") expected("gateway, next-hop, rule or local");
     else rules.push({ family: parseFamily(subject, expected), priority: number(3), mark: number(5), table: number(7) });
   });
-  return { gateways, rules, localRoutes };
+  return { nextHops, rules, localRoutes };
 }
 
 export function formatSysctls(sysctls: ReadonlyMap<string, string>): string {

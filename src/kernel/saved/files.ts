@@ -60,6 +60,7 @@ export async function readSavedNode(directory: string): Promise<SavedNode> {
     tables,
     links: [...links, ...(summary?.links ?? [])],
     addresses,
+    semantics: summary?.semantics,
     timeouts: summary?.timeouts,
     routing: await optional("routing.txt", extras.parseRouting),
     sysctls: await optional("sysctls.txt", extras.parseSysctls),

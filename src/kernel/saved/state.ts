@@ -1,6 +1,7 @@
 import { FAMILIES, type Address, type Family } from "../../model/address.js";
 import { virtualKey, type IpvsTimeouts, type VirtualKey } from "../../model/ipvs.js";
-import type { InterfaceAddress, MarkRule } from "../../model/network.js";
+import { gatewaysOf, type InterfaceAddress, type MarkRule, type NextHop } from "../../model/network.js";
+import type { ProxySettings } from "../../model/settings.js";
 import { KernelError } from "../errors.js";
 import type { SetEntry } from "../ipset/text.js";
 import { tableOf, type SavedTables } from "../iptables/text.js";
@@ -9,7 +10,7 @@ import type { KernelReader } from "../kernel.js";
 import type { SavedLinks } from "../links/text.js";
 
 export interface SavedRouting {
-  readonly gateways: readonly Address[];
+  readonly nextHops: readonly NextHop[];
   readonly rules: readonly MarkRule[];
   readonly localRoutes: readonly { readonly table: number; readonly address: Address }[];
 }
@@ -20,6 +21,8 @@ export interface NodeState extends SavedLinks {
   readonly virtuals: ReadonlyMap<VirtualKey, VirtualEntry>;
   readonly sets: ReadonlyMap<string, SetEntry>;
   readonly tables: Readonly<Record<Family, SavedTables>>;
+  /** What the node ran with, if a snapshot says. */
+  readonly semantics?: ProxySettings["semantics"] | undefined;
   readonly timeouts?: IpvsTimeouts | undefined;
   readonly routing?: SavedRouting | undefined;
   readonly sysctls?: ReadonlyMap<string, string> | undefined;
@@ -28,6 +31,7 @@ export interface NodeState extends SavedLinks {
 export interface SavedNode extends KernelReader {
   /** Routing and sysctls that were not saved read as if there were none, so that a plan can still be made. */
   readonly knows: { readonly routing: boolean; readonly sysctls: boolean };
+  readonly semantics: NodeState["semantics"];
 }
 
 /** A node that nothing has programmed. */
@@ -39,7 +43,7 @@ export function emptyNode(addresses: readonly InterfaceAddress[] = []): SavedNod
     tables: { IPv4: new Map(), IPv6: new Map() },
     links: [],
     addresses,
-    routing: { gateways: [], rules: [], localRoutes: [] },
+    routing: { nextHops: [], rules: [], localRoutes: [] },
   });
 }
 
@@ -47,6 +51,7 @@ export function savedNode(state: NodeState): SavedNode {
   const { virtuals, sets, routing } = state;
   return {
     families: state.families,
+    semantics: state.semantics,
     knows: { routing: routing !== undefined, sysctls: state.sysctls !== undefined },
     ipvs: {
       listVirtuals: () => answer(() => Array.from(virtuals.values(), (entry) => entry.virtual)),
@@ -68,7 +73,8 @@ export function savedNode(state: NodeState): SavedNode {
       listAddresses: () => answer(() => [...state.addresses]),
     },
     routing: {
-      listGateways: () => answer(() => [...(routing?.gateways ?? [])]),
+      listGateways: () => answer(() => gatewaysOf(routing?.nextHops ?? [])),
+      listNextHops: () => answer(() => [...(routing?.nextHops ?? [])]),
       readTable: (table) =>
         answer(() => ({
           rules: routing?.rules.filter((rule) => rule.table === table) ?? [],

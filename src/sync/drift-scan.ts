@@ -1,16 +1,16 @@
-// Looks for outside damage. It reads while passes go on writing, so all that it brings back is treated as a lead:
-// a virtual server is read again before it is repaired, and a member or address that we wrote meanwhile is ignored.
+// Looks for outside damage. It reads while passes go on writing, so it finds only candidates: a virtual server is read
+// again before it is repaired, and a member or address that we wrote meanwhile is ignored.
 import type { Scope } from "../desired/scope.js";
 import { KNOWN_SETS } from "../desired/sets.js";
 import type { DesiredState } from "../desired/state.js";
 import type { KernelReader } from "../kernel/kernel.js";
-import { realKey, virtualKey, type VirtualKey, type VirtualServer } from "../model/ipvs.js";
-import { CAPTURE_TABLE, SERVICE_DEVICE } from "../model/network.js";
-import type { ObservedReal, ObservedState, ObservedVirtual } from "../plan/observed.js";
+import { virtualKey, type VirtualKey } from "../model/ipvs.js";
+import { FWMARK_TABLE, LOCAL_TABLE, SERVICE_DEVICE } from "../model/network.js";
+import type { ObservedState, ObservedVirtual } from "../plan/observed.js";
+import type { Facility } from "../plan/operation.js";
 import { Presence } from "../plan/presence.js";
-import { sameSettings } from "../plan/servers.js";
+import { agrees } from "../plan/servers.js";
 import type { Clock } from "../support/clock.js";
-import type { Facility } from "./observer.js";
 import { batchesOf, listOurMembers, listOurSets, READ_BATCH } from "./read.js";
 
 /** How many entries are compared between turns of the event loop. */
@@ -19,12 +19,12 @@ const COMPARE_BATCH = 4000;
 /** Brings `observed` up to date and marks what changed. Returns how many entries someone else had changed. */
 type Adoption = (scope: Scope) => number;
 
-export class Survey {
-  readonly suspects = new Set<VirtualKey>();
+export class DriftScan {
+  readonly candidates = new Set<VirtualKey>();
   readonly errors: unknown[] = [];
   private readonly adoptions: [Facility, Adoption][] = [];
   private readonly journalled: Presence[] = [];
-  private readonly fixturesRevision: number;
+  private readonly sharedRevision: number;
   private setsWereRead = false;
 
   constructor(
@@ -33,7 +33,7 @@ export class Survey {
     private readonly observed: ObservedState,
     private readonly clock: Clock,
   ) {
-    this.fixturesRevision = observed.fixturesRevision;
+    this.sharedRevision = observed.sharedRevision;
   }
 
   /** The sets come last: whatever wiped a server may have wiped its firewall too, and both must be seen. */
@@ -43,9 +43,9 @@ export class Survey {
     }
   }
 
-  /** Call between passes. False if the findings are unsafe to act on, and another survey is due. */
+  /** Call between passes. False if the findings are unsafe to act on, and another scan is due. */
   adopt(scope: Scope, found: (facility: Facility, entries: number) => void): boolean {
-    const sound = this.setsWereRead && this.fixturesRevision === this.observed.fixturesRevision;
+    const sound = this.setsWereRead && this.sharedRevision === this.observed.sharedRevision;
     for (const [facility, adoption] of sound ? this.adoptions : []) {
       const entries = adoption(scope);
       if (entries > 0) found(facility, entries);
@@ -71,23 +71,24 @@ export class Survey {
   };
 
   private readonly readRouting = async (): Promise<void> => {
-    const { observed } = this;
-    const changed = this.journal(observed.captured);
-    observed.gateways = await this.reader.routing.listGateways();
-    const { rules, localAddresses } = await this.reader.routing.readTable(CAPTURE_TABLE);
-    const correct = await this.compare(observed.captured, changed, localAddresses);
-    this.adoptions.push([
-      "routing",
-      (scope) => {
-        const lostRules = Math.abs(observed.markRules.length - rules.length);
-        observed.setMarkRules(rules);
-        return lostRules + correct((address) => scope.addAddress(address));
-      },
-    ]);
+    const { desired, observed, reader } = this;
+    observed.nextHops = await reader.routing.listNextHops();
+    const read = async (table: number, believed: Presence): Promise<void> => {
+      const changed = this.journal(believed);
+      const { rules, localAddresses } = await reader.routing.readTable(table);
+      const correct = await this.compare(believed, changed, localAddresses);
+      const adoption: Adoption = (scope) => {
+        if (table === FWMARK_TABLE) observed.markRules = rules;
+        return correct((address) => scope.addAddress(address));
+      };
+      this.adoptions.push(["routing", adoption]);
+    };
+    if (desired.routed.size + observed.routed.size > 0) await read(LOCAL_TABLE, observed.routed);
+    if (observed.markRules.length + observed.fwmarkRoutes.size > 0) await read(FWMARK_TABLE, observed.fwmarkRoutes);
   };
 
   private readonly readServers = async (): Promise<void> => {
-    const { desired, observed, suspects } = this;
+    const { desired, observed, candidates } = this;
     const seen = new Set<ObservedVirtual>();
     for (const batch of batchesOf(await this.reader.ipvs.listVirtuals(), READ_BATCH)) {
       const reals = await this.reader.ipvs.listReals(batch);
@@ -96,11 +97,11 @@ export class Survey {
         const held = observed.virtuals.get(key);
         if (held) seen.add(held);
         // One that no Service claims is looked at each time, since whose it is depends on sets and addresses.
-        if (!held || !desired.frontEnd(key) || !agrees(held, virtual, reals[index] ?? [])) suspects.add(key);
+        if (!held || !desired.frontEnd(key) || !agrees(held, virtual, reals[index] ?? [])) candidates.add(key);
       });
       await this.clock.yieldToEventLoop();
     }
-    for (const [key, held] of observed.virtuals) if (!seen.has(held)) suspects.add(key);
+    for (const [key, held] of observed.virtuals) if (!seen.has(held)) candidates.add(key);
   };
 
   private readonly readSets = async (): Promise<void> => {
@@ -155,19 +156,4 @@ export class Survey {
       return standing.length;
     };
   }
-}
-
-export function agrees(held: ObservedVirtual, virtual: VirtualServer, reals: readonly ObservedReal[]): boolean {
-  return (
-    sameSettings(held.virtual, virtual) &&
-    held.reals.size === reals.length &&
-    reals.every((real) => {
-      const believed = held.reals.get(realKey(real));
-      return (
-        believed !== undefined &&
-        believed.weight === real.weight &&
-        (believed.forwarding ?? "nat") === (real.forwarding ?? "nat")
-      );
-    })
-  );
 }

@@ -1,7 +1,7 @@
 // The plan as JSON. Fields are listed one by one, because this format is a promise and our types are not.
 import { openConnections, type RealServer, type VirtualId, type VirtualServer } from "../model/ipvs.js";
 import { changesOf, flagNames, type Action } from "./changes.js";
-import type { Operation } from "./operation.js";
+import type { Operation, OperationOf } from "../plan/operation.js";
 import { countChanges, formatChange } from "./text.js";
 
 const PLAN_SCHEMA_VERSION = 1;
@@ -39,6 +39,7 @@ export function planJson(operations: readonly Operation[]): PlanJson {
 }
 
 const idJson = ({ protocol, address, port }: VirtualId): object => ({ protocol, address, port });
+const chainJson = ({ family, table, chain }: OperationOf<"iptables">): object => ({ family, table, chain });
 const realJson = ({ address, port, weight }: RealServer): object => ({ address, port, weight });
 
 function settingsJson({ scheduler, flags, persistenceSeconds }: VirtualServer): object {
@@ -94,15 +95,16 @@ function detailsOf(operation: Operation): object {
     case "add-local-route":
     case "delete-local-route":
       return { table: operation.table, address: operation.address };
-    case "add-mark-rule":
     case "delete-mark-rule": {
       const { family, priority, mark, table } = operation.rule;
       return { family, priority, mark, table };
     }
-    default: {
-      const { family, table, chain } = operation;
-      if ("rule" in operation) return { family, table, chain, rule: operation.rule };
-      return { family, table, chain, from: operation.from ?? null, to: "rules" in operation ? operation.rules : null };
-    }
+    case "insert-rule":
+    case "delete-rule":
+      return { ...chainJson(operation), rule: operation.rule };
+    case "set-chain":
+      return { ...chainJson(operation), from: operation.from ?? null, to: operation.rules };
+    case "delete-chain":
+      return { ...chainJson(operation), from: operation.from ?? null, to: null };
   }
 }

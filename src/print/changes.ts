@@ -1,8 +1,10 @@
 // Operations as a person reads them: one line for each thing that is added, changed or removed.
 import { withoutComments, type Rule } from "../model/iptables.js";
 import { openConnections, VirtualFlag, type VirtualServer } from "../model/ipvs.js";
-import type { MarkRule } from "../model/network.js";
-import type { Operation, RuleOperation } from "./operation.js";
+import { LOCAL_TABLE, type MarkRule } from "../model/network.js";
+import type { Operation, OperationOf } from "../plan/operation.js";
+
+type RuleOperation = OperationOf<"iptables">;
 
 export type Action = "add" | "change" | "remove";
 
@@ -64,13 +66,11 @@ export function changesOf(operation: Operation): Change[] {
     case "bind-address":
       return add(`address ${operation.address} on ${operation.device}`);
     case "unbind-address":
-      return remove(`address ${operation.address} on ${operation.device}`);
+      return remove(`address ${operation.address} on ${operation.device}${drains(operation.drains)}`);
     case "add-local-route":
-      return add(`route local ${operation.address} table ${operation.table}`);
+      return add(routeText(operation));
     case "delete-local-route":
-      return remove(`route local ${operation.address} table ${operation.table}`);
-    case "add-mark-rule":
-      return add(markRuleText(operation.rule));
+      return remove(routeText(operation) + drains(operation.drains));
     case "delete-mark-rule":
       return remove(markRuleText(operation.rule));
     case "insert-rule":
@@ -113,6 +113,14 @@ function differences(before: readonly Setting[], after: readonly Setting[]): str
 
 function cuts(connections: number | undefined): string {
   return connections === undefined || connections === 0 ? "" : ` (cuts ${count(connections, "open connection")})`;
+}
+
+function drains(frontEnds: readonly string[] = []): string {
+  return frontEnds.length > 0 ? " (after draining any connections)" : "";
+}
+
+function routeText({ address, table }: { address: string; table: number }): string {
+  return `route local ${address} table ${table === LOCAL_TABLE ? "local" : table}`;
 }
 
 function chainChanges(operation: RuleOperation, from: readonly Rule[] | undefined, to: readonly Rule[]): Change[] {

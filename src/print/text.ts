@@ -1,7 +1,7 @@
 import type { ServiceKey } from "../model/objects.js";
 import { escapeControls } from "../support/text.js";
 import { changesOf, type Action, type Change } from "./changes.js";
-import type { Operation } from "./operation.js";
+import { isShared, type Operation } from "../plan/operation.js";
 
 /** Adds colour to a line. The default adds none. */
 export type Paint = (part: Action | "heading", text: string) => string;
@@ -38,8 +38,7 @@ export function formatChange({ action, text }: Change): string {
 export function groupChanges(operations: readonly Operation[]): ChangeGroup[] {
   const groups = new Map<ServiceKey, Change[]>();
   for (const operation of operations) {
-    const isLeftover = "key" in operation || "member" in operation || "address" in operation;
-    const heading = operation.service ?? (isLeftover ? UNCLAIMED : SHARED);
+    const heading = operation.service ?? (isShared(operation) ? SHARED : UNCLAIMED);
     const changes = groups.get(heading) ?? [];
     for (const change of changesOf(operation)) changes.push(change);
     groups.set(heading, changes);

@@ -1,0 +1,253 @@
+// The iptables chains and rules that Services share.
+// Chain names, rule order and the comments on jumps are kube-proxy's, so that either program can take over.
+import type { Family } from "../model/address.js";
+import type { Rule, TableName } from "../model/iptables.js";
+import { PROTOCOLS } from "../model/ipvs.js";
+import { configuredPodMatch, podMatch, type NodeFacts } from "./node.js";
+import { ACCEPT, DROP, jumpTo, not, printRule, RETURN } from "./rule.js";
+import type { Match, RuleSpec, SetFields, Target } from "./rule.js";
+import { FRONT_END_SETS, OWN_PREFIX, SETS, type SetRole } from "./sets.js";
+
+/** What goes wrong without a rule. A write waits only for the groups that bear on it. */
+export type RuleGroup =
+  | "masquerade" // A remote pod would see the client's address and reply around this node.
+  | "source-range" // Clients outside loadBalancerSourceRanges would get in.
+  | "access" // A host port or a spare port would answer, or a Local address would lead to another node.
+  | "dnat"; // Translated connections would go nowhere.
+
+export interface SharedRule {
+  readonly spec: RuleSpec;
+  readonly text: Rule;
+  /** Without its comment, as rules are compared. */
+  readonly bare: Rule;
+  /** Absent if no write waits for it. */
+  readonly group: RuleGroup | undefined;
+  /** It is written only while this set is in use. */
+  readonly need: SetRole | undefined;
+  /** Written whenever its chain is, and never removed, though nothing is amiss without it until it is needed. */
+  readonly eager?: boolean;
+}
+
+export interface SharedChain {
+  readonly table: TableName;
+  readonly name: string;
+  /** The chain exists only while this set is in use. */
+  readonly need?: SetRole;
+  /** Absent for a chain that holds the front ends' own rules, in no particular order. */
+  readonly rules?: readonly SharedRule[];
+}
+
+/** A rule of ours in a built-in chain. */
+export interface Jump {
+  readonly table: TableName;
+  readonly from: string;
+  readonly to: string;
+  readonly spec: RuleSpec;
+  readonly text: Rule;
+}
+
+export const MARK_MASQ = "KUBE-MARK-MASQ";
+export const NODE_BLOCK_CHAIN = "KUBE-IPVS-OUT-FILTER";
+export const IN_CLUSTER_CHAIN = `${OWN_PREFIX}DETOURS`;
+export const DNAT_CHAIN = `${OWN_PREFIX}DNAT`;
+const SERVICES_CHAIN = "KUBE-SERVICES";
+const ACCESS_CHAIN = "KUBE-IPVS-FILTER";
+const RANGES_CHAIN = `${OWN_PREFIX}SOURCE-RANGES`;
+const SPARE_PORTS_CHAIN = `${OWN_PREFIX}SPARE-PORTS`;
+const SENDERS_CHAIN = `${OWN_PREFIX}SENDERS`;
+
+function jump(table: TableName, from: string, to: string, comment: string): Jump {
+  const spec = { matches: [], target: jumpTo(to), comment };
+  return { table, from, to, spec, text: printRule(spec) };
+}
+
+/** In order of insertion: each goes on top of its chain. A jump is wanted while its target is. */
+export const JUMPS: readonly Jump[] = [
+  jump("raw", "PREROUTING", RANGES_CHAIN, "ipvs-proxy source ranges"),
+  jump("raw", "PREROUTING", SENDERS_CHAIN, "ipvs-proxy addresses of other hosts"),
+  jump("raw", "OUTPUT", RANGES_CHAIN, "ipvs-proxy source ranges"),
+  jump("raw", "OUTPUT", SPARE_PORTS_CHAIN, "ipvs-proxy spare ports"),
+  jump("nat", "OUTPUT", SERVICES_CHAIN, "kubernetes service portals"),
+  jump("nat", "PREROUTING", SERVICES_CHAIN, "kubernetes service portals"),
+  jump("nat", "POSTROUTING", "KUBE-POSTROUTING", "kubernetes postrouting rules"),
+  jump("filter", "FORWARD", "KUBE-FORWARD", "kubernetes forwarding rules"),
+  jump("filter", "INPUT", "KUBE-NODE-PORT", "kubernetes health check rules"),
+  jump("filter", "INPUT", "KUBE-PROXY-FIREWALL", "kube-proxy firewall rules"),
+  jump("filter", "FORWARD", "KUBE-PROXY-FIREWALL", "kube-proxy firewall rules"),
+  jump("filter", "INPUT", ACCESS_CHAIN, "kubernetes ipvs access filter"),
+  jump("filter", "OUTPUT", NODE_BLOCK_CHAIN, "kubernetes ipvs access filter"),
+];
+
+const chainsByNode = new WeakMap<NodeFacts, Partial<Record<Family, readonly SharedChain[]>>>();
+
+/** Every chain and rule that this node could need, whether or not it does now. */
+export function sharedChains(node: NodeFacts, family: Family): readonly SharedChain[] {
+  const known = chainsByNode.get(node) ?? {};
+  chainsByNode.set(node, known);
+  const inSet: InSet = (role, fields = "dst,dst") => ({ kind: "set", set: SETS[family][role], fields });
+  return (known[family] ??= [
+    ...rawChains(family, inSet),
+    ...natChains(node, family, inSet),
+    ...filterChains(node, family, inSet),
+  ]);
+}
+
+type InSet = (role: SetRole, fields?: SetFields) => Match;
+
+/** Makes the rules of one group. With no `need`, a rule is always written. */
+const rulesOf =
+  (group: RuleGroup | undefined) =>
+  (need: SetRole | undefined, matches: readonly Match[], target: Target, comment?: string): SharedRule => {
+    const spec = { matches, target, comment };
+    return { spec, text: printRule(spec), bare: printRule({ matches, target }), group, need };
+  };
+const masquerade = rulesOf("masquerade");
+const sourceRange = rulesOf("source-range");
+const access = rulesOf("access");
+const dnat = rulesOf("dnat");
+const other = rulesOf(undefined);
+
+const ALWAYS = undefined;
+const TO_MASQUERADE = jumpTo(MARK_MASQ);
+const FROM_NODE: Match = { kind: "local", side: "src" };
+const TO_NODE: Match = { kind: "local", side: "dst" };
+const IS_NEW: Match = { kind: "state", states: ["NEW"] };
+
+function natChains(node: NodeFacts, family: Family, inSet: InSet): SharedChain[] {
+  const mask = 2 ** node.settings.masqueradeBit;
+  const keepsClient = "Local policy keeps the client address";
+  const nodePorts = PROTOCOLS.flatMap((protocol) => {
+    const [local, any] = [`nodePortLocal${protocol}`, `nodePort${protocol}`] as const;
+    const matching = (role: SetRole): Match[] => [
+      { kind: "protocol", protocol },
+      inSet(role, protocol === "SCTP" ? "dst,dst" : "dst"),
+    ];
+    return [
+      masquerade(local, matching(local), RETURN, keepsClient),
+      masquerade(any, matching(any), TO_MASQUERADE, "masquerade node ports"),
+    ];
+  });
+  const balancers = [
+    masquerade("loadBalancerLocal", [inSet("loadBalancerLocal")], RETURN, keepsClient),
+    masquerade(ALWAYS, [], TO_MASQUERADE),
+  ];
+  const hairpins = [inSet("loopBack", "dst,dst,src")];
+  const leaving = [
+    // Eager, so that a first local endpoint does not have to wait for iptables.
+    { ...other("loopBack", hairpins, { kind: "MASQUERADE", randomFully: false }, "masquerade hairpins"), eager: true },
+    masquerade(ALWAYS, [not({ kind: "mark", mask })], RETURN),
+    // The mark is cleared, or a packet that is encapsulated next would be masqueraded twice.
+    masquerade(ALWAYS, [], { kind: "MARK", value: mask, mask: 0 }),
+    masquerade(ALWAYS, [], { kind: "MASQUERADE", randomFully: true }, "masquerade marked Service traffic"),
+  ];
+  return [
+    { table: "nat", name: MARK_MASQ, rules: [masquerade(ALWAYS, [], { kind: "MARK", value: mask, mask })] },
+    { table: "nat", name: "KUBE-POSTROUTING", rules: leaving },
+    { table: "nat", name: "KUBE-NODE-PORT", rules: nodePorts },
+    { table: "nat", name: "KUBE-LOAD-BALANCER", rules: balancers },
+    { table: "nat", name: IN_CLUSTER_CHAIN, need: "inCluster" },
+    { table: "nat", name: DNAT_CHAIN, need: "dnat" },
+    { table: "nat", name: SERVICES_CHAIN, rules: serviceRules(node, family, inSet) },
+  ];
+}
+
+function serviceRules(node: NodeFacts, family: Family, inSet: InSet): SharedRule[] {
+  const clusterIp = (matches: Match[], comment: string): SharedRule =>
+    masquerade("clusterIp", matches, TO_MASQUERADE, comment);
+  const configuredPods = configuredPodMatch(node, family);
+  const masqueradeClusterIp = node.settings.masqueradeAll
+    ? clusterIp([inSet("clusterIp")], "masquerade all cluster IP traffic")
+    : configuredPods === undefined
+      ? clusterIp([inSet("clusterIp", "src,dst")], "masquerade cluster IP traffic from the node")
+      : clusterIp([not(configuredPods), inSet("clusterIp")], "masquerade cluster IP traffic unless from pods");
+  const masqueradeNode = (role: SetRole): SharedRule =>
+    masquerade(role, [inSet(role), FROM_NODE], TO_MASQUERADE, "masquerade the node to remote endpoints");
+  const acceptExternal = (role: SetRole): SharedRule[] => [
+    other(role, [inSet(role), not({ kind: "bridged" }), not(FROM_NODE)], ACCEPT),
+    other(role, [inSet(role), TO_NODE], ACCEPT),
+  ];
+  const inCluster = (matches: Match[]): SharedRule =>
+    dnat("inCluster", matches, jumpTo(IN_CLUSTER_CHAIN), "in-cluster clients reach every endpoint");
+  const pods = podMatch(node, family);
+  const barred = [
+    inSet("checkedEarly"),
+    inSet("firewalled"),
+    not(inSet("sourceCidr", "dst,dst,src")),
+    not(inSet("sourceIp", "dst,dst,src")),
+  ];
+  return [
+    other(ALWAYS, [{ kind: "source", cidr: family === "IPv4" ? "127.0.0.0/8" : "::1/128" }], RETURN),
+    // KUBE-PROXY-FIREWALL would not know a packet after DNAT, and another program's ACCEPT can skip our raw chain.
+    sourceRange("checkedEarly", barred, RETURN, "no DNAT from outside the source ranges"),
+    masqueradeNode("clusterOnly"),
+    masqueradeNode("inCluster"),
+    inCluster([inSet("inCluster"), FROM_NODE]),
+    ...(pods === undefined ? [] : [inCluster([pods, inSet("inCluster")])]),
+    masquerade("loadBalancer", [inSet("loadBalancer")], jumpTo("KUBE-LOAD-BALANCER")),
+    masqueradeClusterIp,
+    masquerade("externalIp", [inSet("externalIp")], TO_MASQUERADE, "masquerade external IPs"),
+    dnat("dnat", [inSet("dnat")], jumpTo(DNAT_CHAIN), "addresses that may belong to another host"),
+    ...acceptExternal("externalIp"),
+    ...acceptExternal("externalIpLocal"),
+    masquerade(ALWAYS, [TO_NODE], jumpTo("KUBE-NODE-PORT")),
+    other("clusterIp", [inSet("clusterIp")], ACCEPT),
+    other("loadBalancer", [inSet("loadBalancer")], ACCEPT),
+  ];
+}
+
+function filterChains(node: NodeFacts, family: Family, inSet: InSet): SharedChain[] {
+  const pods = podMatch(node, family);
+  const outsiders = [...(pods === undefined ? [] : [not(pods)]), IS_NEW, inSet("clusterOnly")];
+  const reject: Target = {
+    kind: "REJECT",
+    reply: family === "IPv4" ? "icmp-port-unreachable" : "icmp6-port-unreachable",
+  };
+  const firewall = [
+    sourceRange("firewalled", [inSet("firewalled")], jumpTo("KUBE-SOURCE-RANGES-FIREWALL"), "check source ranges"),
+    access("clusterOnly", outsiders, DROP, "Local policy with no local endpoint"),
+  ];
+  const ranges = [
+    sourceRange("sourceCidr", [inSet("sourceCidr", "dst,dst,src")], RETURN),
+    sourceRange("sourceIp", [inSet("sourceIp", "dst,dst,src")], RETURN),
+    sourceRange(ALWAYS, [], DROP, "outside the source ranges"),
+  ];
+  const ports = [
+    access("sparePort", [inSet("sparePort"), { kind: "state", states: ["DNAT"] }], RETURN),
+    access("sparePort", [inSet("sparePort")], reject, "a spare port is reached only by DNAT"),
+    ...FRONT_END_SETS.map((role) => access(ALWAYS, [inSet(role)], RETURN)),
+    access(ALWAYS, [inSet("healthCheck", "dst")], RETURN),
+    access(ALWAYS, [IS_NEW, inSet("localAddress", "dst")], reject, "no host port on a Service address"),
+  ];
+  const forward = [
+    other(ALWAYS, [{ kind: "mark", mask: 2 ** node.settings.masqueradeBit }], ACCEPT),
+    other(ALWAYS, [{ kind: "state", states: ["RELATED", "ESTABLISHED"] }], ACCEPT),
+  ];
+  return [
+    { table: "filter", name: "KUBE-FORWARD", rules: forward },
+    { table: "filter", name: "KUBE-NODE-PORT", rules: [other(ALWAYS, [inSet("healthCheck", "dst")], ACCEPT)] },
+    { table: "filter", name: "KUBE-SOURCE-RANGES-FIREWALL", rules: ranges },
+    { table: "filter", name: "KUBE-PROXY-FIREWALL", rules: firewall },
+    { table: "filter", name: ACCESS_CHAIN, rules: ports },
+    { table: "filter", name: NODE_BLOCK_CHAIN },
+  ];
+}
+
+/** IPVS takes the node's own packets before the filter table, so they can be stopped only here. */
+function rawChains(family: Family, inSet: InSet): SharedChain[] {
+  const ranges = [
+    sourceRange(ALWAYS, [not(inSet("checkedEarly"))], RETURN),
+    sourceRange(ALWAYS, [not(inSet("firewalled"))], RETURN),
+    sourceRange(ALWAYS, [inSet("sourceCidr", "dst,dst,src")], RETURN),
+    sourceRange(ALWAYS, [inSet("sourceIp", "dst,dst,src")], RETURN),
+    sourceRange(ALWAYS, [], DROP, "outside the source ranges"),
+  ];
+  const sparePorts = [access(ALWAYS, [inSet("sparePort")], DROP, "a spare port is reached only by DNAT")];
+  const fromOurAddress = [not({ kind: "in-interface", name: "lo" }), inSet("localAddress", "src")];
+  const noteSender: Target = { kind: "SET", set: SETS[family].senders };
+  return [
+    { table: "raw", name: RANGES_CHAIN, need: "checkedEarly", rules: ranges },
+    { table: "raw", name: SPARE_PORTS_CHAIN, need: "sparePort", rules: sparePorts },
+    // Routing drops a packet whose source is local, so a balancer that probes from its own address shows only here.
+    { table: "raw", name: SENDERS_CHAIN, need: "senders", rules: [other(ALWAYS, fromOurAddress, noteSender)] },
+  ];
+}

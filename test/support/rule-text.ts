@@ -1,0 +1,103 @@
+// Reads a rule as the kernel holds it, so that the fakes can carry packets. An option that it does not know is an error.
+import {
+  printRule,
+  type ConnectionState,
+  type Match,
+  type RuleSpec,
+  type SetFields,
+  type Target,
+} from "../../src/desired/rule.js";
+import { KNOWN_SETS } from "../../src/desired/sets.js";
+import { parseHostPort } from "../../src/model/address.js";
+import { withoutComments } from "../../src/model/iptables.js";
+import { PROTOCOL_NUMBERS, PROTOCOLS, type Protocol } from "../../src/model/ipvs.js";
+
+const parsed = new Map<string, RuleSpec>();
+
+export function parseRule(rule: string): RuleSpec {
+  const known = parsed.get(rule);
+  if (known) return known;
+  const text = withoutComments(rule);
+  const [matches = "", target = ""] = text.split(/(?:^| )-j /);
+  const spec = { matches: parseMatches(matches.split(" ").filter(Boolean)), target: parseTarget(target.split(" ")) };
+  if (printRule(spec) !== text) throw new Error(`${text} reads back as ${printRule(spec)}`);
+  parsed.set(rule, spec);
+  return spec;
+}
+
+function parseMatches(words: string[]): Match[] {
+  const matches: Match[] = [];
+  const next = (): string => words.shift()!;
+  let [module, negated] = ["", false];
+  while (words.length > 0) {
+    const word = next();
+    if (word === "-m") module = next();
+    else if (word === "!") negated = true;
+    else {
+      matches.push({ ...parseMatch(word, module, next), negated });
+      negated = false;
+    }
+  }
+  return matches;
+}
+
+function parseMatch(option: string, module: string, next: () => string): Match {
+  switch (option) {
+    case "-s":
+      return { kind: "source", cidr: next() };
+    case "-d": {
+      const [bits = "", mask = ""] = next().split("/");
+      return /^\d+$/.test(mask)
+        ? { kind: "destination", cidr: `${bits}/${mask}` }
+        : { kind: "destination-bits", bits, mask };
+    }
+    case "-i":
+      return { kind: "in-interface", name: next() };
+    case "-p":
+      return { kind: "protocol", protocol: next().toUpperCase() as Protocol };
+    case "--dport":
+      return { kind: "port", protocol: module.toUpperCase() as Protocol, port: Number(next()) };
+    case "--match-set":
+      return { kind: "set", set: KNOWN_SETS.get(next())!, fields: next() as SetFields };
+    case "--src-type":
+    case "--dst-type":
+      next();
+      return { kind: "local", side: option === "--src-type" ? "src" : "dst" };
+    case "--ctstate":
+      return { kind: "state", states: next().split(",") as ConnectionState[] };
+    case "--mark":
+      return { kind: "mark", mask: Number(next().split("/")[0]) };
+    case "--physdev-is-in":
+      return { kind: "bridged" };
+    case "--vproto": {
+      const [number, , address, , port] = [next(), next(), next(), next(), next()] as const;
+      const protocol = PROTOCOLS.find((each) => PROTOCOL_NUMBERS[each] === Number(number))!;
+      return { kind: "ipvs", virtual: { protocol, address, port: Number(port) } };
+    }
+    default:
+      throw new Error(`unknown option ${option}`);
+  }
+}
+
+function parseTarget([name = "", option, value = ""]: string[]): Target {
+  switch (name) {
+    case "ACCEPT":
+    case "DROP":
+    case "RETURN":
+      return { kind: name };
+    case "REJECT":
+      return { kind: name, reply: value as "icmp-port-unreachable" };
+    case "MARK": {
+      const [bits = 0, mask = 0] = value.split("/").map(Number);
+      return { kind: name, value: bits, mask };
+    }
+    case "MASQUERADE":
+      return { kind: name, randomFully: option !== undefined };
+    case "DNAT":
+      return { kind: name, to: parseHostPort(value)! };
+    case "SET":
+      return { kind: name, set: KNOWN_SETS.get(value)! };
+    default:
+      return { kind: "jump", chain: name };
+  }
+}
