@@ -63,10 +63,10 @@ function jump(table: TableName, from: string, to: string, comment: string): Jump
 
 /** In order of insertion: each goes on top of its chain. A jump is wanted while its target is. */
 export const JUMPS: readonly Jump[] = [
-  jump("raw", "PREROUTING", RANGES_CHAIN, "ipvs-proxy source ranges"),
   jump("raw", "PREROUTING", SENDERS_CHAIN, "ipvs-proxy addresses of other hosts"),
-  jump("raw", "OUTPUT", RANGES_CHAIN, "ipvs-proxy source ranges"),
-  jump("raw", "OUTPUT", SPARE_PORTS_CHAIN, "ipvs-proxy spare ports"),
+  jump("mangle", "PREROUTING", RANGES_CHAIN, "ipvs-proxy source ranges"),
+  jump("mangle", "OUTPUT", RANGES_CHAIN, "ipvs-proxy source ranges"),
+  jump("mangle", "OUTPUT", SPARE_PORTS_CHAIN, "ipvs-proxy spare ports"),
   jump("nat", "OUTPUT", SERVICES_CHAIN, "kubernetes service portals"),
   jump("nat", "PREROUTING", SERVICES_CHAIN, "kubernetes service portals"),
   jump("nat", "POSTROUTING", "KUBE-POSTROUTING", "kubernetes postrouting rules"),
@@ -86,7 +86,7 @@ export function sharedChains(node: NodeFacts, family: Family): readonly SharedCh
   chainsByNode.set(node, known);
   const inSet: InSet = (role, fields = "dst,dst") => ({ kind: "set", set: SETS[family][role], fields });
   return (known[family] ??= [
-    ...rawChains(family, inSet),
+    ...earlyChains(family, inSet),
     ...natChains(node, family, inSet),
     ...filterChains(node, family, inSet),
   ]);
@@ -177,7 +177,7 @@ function serviceRules(node: NodeFacts, family: Family, inSet: InSet): SharedRule
   ];
   return [
     other(ALWAYS, [{ kind: "source", cidr: family === "IPv4" ? "127.0.0.0/8" : "::1/128" }], RETURN),
-    // KUBE-PROXY-FIREWALL would not know a packet after DNAT, and another program's ACCEPT can skip our raw chain.
+    // KUBE-PROXY-FIREWALL would not know a packet after DNAT, and another program's ACCEPT can skip our mangle chain.
     sourceRange("checkedEarly", barred, RETURN, "no DNAT from outside the source ranges"),
     masqueradeNode("clusterOnly"),
     masqueradeNode("inCluster"),
@@ -218,9 +218,13 @@ function filterChains(node: NodeFacts, family: Family, inSet: InSet): SharedChai
     access(ALWAYS, [inSet("healthCheck", "dst")], RETURN),
     access(ALWAYS, [IS_NEW, inSet("localAddress", "dst")], reject, "no host port on a Service address"),
   ];
+  const repeated: Match = { kind: "state", states: ["DNAT"], confirmed: true };
   const forward = [
     other(ALWAYS, [{ kind: "mark", mask: 2 ** node.settings.masqueradeBit }], ACCEPT),
     other(ALWAYS, [{ kind: "state", states: ["RELATED", "ESTABLISHED"] }], ACCEPT),
+    // After DNAT only a first packet goes through IPVS. Until a reply comes the next ones are forwarded, and still new.
+    other("dnat", [repeated], ACCEPT),
+    ...(pods === undefined ? [] : [other("inCluster", [pods, repeated], ACCEPT)]),
   ];
   return [
     { table: "filter", name: "KUBE-FORWARD", rules: forward },
@@ -232,8 +236,8 @@ function filterChains(node: NodeFacts, family: Family, inSet: InSet): SharedChai
   ];
 }
 
-/** IPVS takes the node's own packets before the filter table, so they can be stopped only here. */
-function rawChains(family: Family, inSet: InSet): SharedChain[] {
+/** IPVS takes the node's own packets before the filter table. They are stopped in mangle, as Calico accepts some in raw. */
+function earlyChains(family: Family, inSet: InSet): SharedChain[] {
   const ranges = [
     sourceRange(ALWAYS, [not(inSet("checkedEarly"))], RETURN),
     sourceRange(ALWAYS, [not(inSet("firewalled"))], RETURN),
@@ -245,8 +249,8 @@ function rawChains(family: Family, inSet: InSet): SharedChain[] {
   const fromOurAddress = [not({ kind: "in-interface", name: "lo" }), inSet("localAddress", "src")];
   const noteSender: Target = { kind: "SET", set: SETS[family].senders };
   return [
-    { table: "raw", name: RANGES_CHAIN, need: "checkedEarly", rules: ranges },
-    { table: "raw", name: SPARE_PORTS_CHAIN, need: "sparePort", rules: sparePorts },
+    { table: "mangle", name: RANGES_CHAIN, need: "checkedEarly", rules: ranges },
+    { table: "mangle", name: SPARE_PORTS_CHAIN, need: "sparePort", rules: sparePorts },
     // Routing drops a packet whose source is local, so a balancer that probes from its own address shows only here.
     { table: "raw", name: SENDERS_CHAIN, need: "senders", rules: [other(ALWAYS, fromOurAddress, noteSender)] },
   ];

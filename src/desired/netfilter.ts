@@ -108,6 +108,7 @@ function holds(match: Match, packet: Packet, netfilter: Netfilter): boolean {
     case "local":
       return netfilter.isLocal(match.side === "src" ? source : destination.address);
     case "state":
+      if (match.confirmed) return false;
       return match.states.includes("NEW") || (match.states.includes("DNAT") && packet.translatedBy !== undefined);
     case "mark":
       return (packet.mark & match.mask) !== 0;

@@ -20,7 +20,8 @@ export type Match = { readonly negated?: boolean } & (
   | { readonly kind: "port"; readonly protocol: Protocol; readonly port: number }
   | { readonly kind: "set"; readonly set: KnownSet; readonly fields: SetFields }
   | { readonly kind: "local"; readonly side: "src" | "dst" }
-  | { readonly kind: "state"; readonly states: readonly ConnectionState[] }
+  /** A connection is confirmed once its first packet has been let through. */
+  | { readonly kind: "state"; readonly states: readonly ConnectionState[]; readonly confirmed?: boolean }
   | { readonly kind: "mark"; readonly mask: number }
   | { readonly kind: "bridged" }
   | { readonly kind: "ipvs"; readonly virtual: VirtualId }
@@ -90,7 +91,7 @@ function printMatch(match: Match): string {
     case "local":
       return `-m addrtype ${bang}--${match.side}-type LOCAL`;
     case "state":
-      return `-m conntrack ${bang}--ctstate ${match.states.join()}`;
+      return `-m conntrack ${bang}--ctstate ${match.states.join()}${match.confirmed ? " --ctstatus CONFIRMED" : ""}`;
     case "mark":
       return `-m mark ${bang}--mark ${hex(match.mask)}/${hex(match.mask)}`;
     case "bridged":

@@ -39,7 +39,8 @@ export function traceDesired(desired: DesiredState, destination: VirtualId, sour
 export function trace(dataplane: Dataplane, destination: VirtualId, source: Address, device?: string): Trace {
   const fromNode = dataplane.isLocal(source);
   const packet: Packet = { source, destination, device, mark: 0 };
-  for (const table of ["raw", "nat"] as const) traverse(dataplane, table, fromNode ? "OUTPUT" : "PREROUTING", packet);
+  for (const table of ["raw", "mangle", "nat"] as const)
+    traverse(dataplane, table, fromNode ? "OUTPUT" : "PREROUTING", packet);
   const virtual = packet.destination;
   // IPVS takes the node's own packet before the filter table. It takes an arriving one after it, and only in INPUT.
   const reachesIpvs = fromNode || dataplane.isLocal(virtual.address);

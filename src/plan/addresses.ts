@@ -63,7 +63,9 @@ export function keepsLocal({ delivery, virtual }: FrontEnd, desired: DesiredStat
   const { address, protocol } = virtual;
   if (delivery !== "dnat" || protocol === "UDP" || desired.makesLocal(address)) return false;
   if (observed.fwmarkRoutes.mayHave(address)) return true;
-  const isNeeded = protectionOf(address, desired.node) !== undefined || desired.node.heardAddresses.includes(address);
+  const { node } = desired;
+  const isNeeded =
+    protectionOf(address, node) !== undefined || node.heardAddresses.includes(address) || node.nextHops.has(address);
   return observed.mayBeLocal(address) && !isNeeded;
 }
 

@@ -87,7 +87,8 @@ function toChangeMember(operation: Extract<Operation, { member: Member }>, state
     return firstOf(translated, (frontEnd) => state.mayTranslate(frontEnd) ?? state.hasOwnRules(frontEnd, "nat"));
   }
   if (step === "add-members") return undefined;
-  if (set.role === "localAddress") return unless(!observed.mayBeLocal(member), "removal", member);
+  if (set.role === "localAddress")
+    return unless(!observed.mayBeLocal(member), "removal", `the local address ${member}`);
   if (set.effect !== "dnat") return hasConverged();
   const frontEnds = namedBy(set, member, state).flatMap((id) => desired.frontEnd(virtualKey(id)) ?? []);
   return firstOf(frontEnds, (frontEnd) => state.isDelivered(frontEnd) ?? state.hasBackend(frontEnd));

@@ -19,12 +19,12 @@ export const ALL_TABLES: readonly TableName[] = [...USUAL_TABLES, "raw", "mangle
  * Sets and routing rules are made before those chains and removed after them, which makes them a safe sign.
  */
 export function tablesInUse(desired: DesiredState, observed: ObservedState, family: Family): readonly TableName[] {
-  if (observed.markRules.length > 0 || [...observed.sets.keys()].some((set) => !KNOWN_SETS.has(set))) return ALL_TABLES;
-  const isUsed = ({ table, need }: SharedChain): boolean =>
-    table === "raw" &&
-    need !== undefined &&
-    (desired.hasNeed(family, need) || observed.sets.has(SETS[family][need].name));
-  return sharedChains(desired.node, family).some(isUsed) ? [...USUAL_TABLES, "raw"] : USUAL_TABLES;
+  const isUsed = (need: SetRole): boolean =>
+    desired.hasNeed(family, need) || observed.sets.has(SETS[family][need].name);
+  const hasFwmarkSteering =
+    observed.markRules.length > 0 || [...observed.sets.keys()].some((set) => !KNOWN_SETS.has(set));
+  if (hasFwmarkSteering || isUsed("checkedEarly") || isUsed("sparePort")) return ALL_TABLES;
+  return isUsed("senders") ? [...USUAL_TABLES, "raw"] : USUAL_TABLES;
 }
 
 /** A table that is unknown is left alone. */
@@ -139,7 +139,7 @@ function planJumps(editor: TableEditor, wanted: ReadonlySet<string>, known: read
   for (const [from, rule] of editor.ourJumps()) {
     const to = targetOf(rule) ?? "";
     if (wanted.has(to)) continue;
-    // A chain that this version does not know marks packets for fwmark steering.
+    // A chain that this version does not know belongs to fwmark steering.
     const need = known.find(({ name }) => name === to)?.need;
     const usedBy = need === undefined ? "fwmark-routes" : { set: SETS[editor.family][need] };
     editor.editRule("delete-rules", "delete-rule", from, rule, { usedBy });

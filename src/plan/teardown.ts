@@ -107,9 +107,11 @@ export function planHandback(observed: ObservedState, node: NodeFacts): Teardown
 
   const isExtra = (name: string | undefined): boolean => name?.startsWith(OWN_PREFIX) === true;
   for (const editor of editors(observed)) {
-    for (const { table, name } of sharedChains(node, editor.family)) {
+    for (const { table, name, rules: known = [] } of sharedChains(node, editor.family)) {
       const rules = table === editor.name && !isExtra(name) ? (editor.table.get(name) ?? []) : [];
-      const kept = rules.filter((rule) => !withoutComments(rule).split(" ").some(isExtra));
+      const extras = known.filter(({ need }) => need && SETS[editor.family][need].own).map(({ bare }) => bare);
+      const isKept = (bare: Rule): boolean => !extras.includes(bare) && !bare.split(" ").some(isExtra);
+      const kept = rules.filter((rule) => isKept(withoutComments(rule)));
       if (kept.length < rules.length) editor.setChain("delete-rules", name, rules, kept);
     }
     for (const [chain, rule] of editor.ourJumps()) {

@@ -229,6 +229,7 @@ export class Syncer {
     if (isFirst) this.takeStock();
     const applied = await reconciler.pass();
     this.senders.start();
+    if (this.ready && applied.some(({ kind }) => kind === "add-local-route")) void this.rereadNextHops();
     this.report(startedAt, applied, changed);
   }
 
@@ -299,6 +300,13 @@ export class Syncer {
       this.notices.announceWarnings(key);
     }
     return changed;
+  }
+
+  /** An address that has just been made local may be the next hop of a route that is newer than the last drift check. */
+  private async rereadNextHops(): Promise<void> {
+    const { observed } = this.reconciler;
+    observed.nextHops = await this.options.kernel.routing.listNextHops().catch(() => observed.nextHops);
+    if (observed.nextHops.some(({ address }) => this.desired.routed.has(address))) this.learnFacts();
   }
 
   private learnFacts(): void {

@@ -32,6 +32,7 @@ function parseMatches(words: string[]): Match[] {
   while (words.length > 0) {
     const word = next();
     if (word === "-m") module = next();
+    else if (word === "--ctstatus") Object.assign(matches.at(-1)!, { confirmed: next() === "CONFIRMED" });
     else if (word === "!") negated = true;
     else {
       matches.push({ ...parseMatch(word, module, next), negated });
