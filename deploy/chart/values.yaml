@@ -19,7 +19,7 @@ config: {}
 # The API server's URL, required with `config`: its cluster IP works only after a proxy has programmed it.
 apiServer: ""
 
-# Further flags, such as --semantics=strict.
+# Further flags, such as --drain-timeout=1h. The default semantics are strict; --semantics=compatible copies kube-proxy.
 extraArgs: []
 
 # Lets the daemon see a kube-proxy that comes back, and stop writing at once. Turn it off when none can.
