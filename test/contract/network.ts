@@ -1,7 +1,7 @@
 import type { Flow, FlowQuery } from "../../src/kernel/conntrack/interface.js";
 import type { Kernel } from "../../src/kernel/kernel.js";
 import { FAMILIES, familyOf } from "../../src/model/address.js";
-import { FWMARK_TABLE as table, SERVICE_DEVICE as device } from "../../src/model/network.js";
+import { FWMARK_TABLE as table, LOCAL_TABLE, SERVICE_DEVICE as device } from "../../src/model/network.js";
 import type { LinkWrite, RoutingWrite } from "../../src/model/writes.js";
 import { addresses, given, outcomes, sameItems, type Cases } from "./case.js";
 
@@ -93,7 +93,37 @@ function routingWrites(verb: "add" | "delete"): RoutingWrite[] {
   ];
 }
 
+export function localRoutes(verb: "add" | "delete", of: readonly string[]): RoutingWrite[] {
+  return of.map((address) => ({ kind: `${verb}-local-route`, table: LOCAL_TABLE, address }));
+}
+
 export const routingCases: Cases = {
+  async "routes in the local table are added once, and deleted, present or not"(t, { routing }) {
+    const [add, remove] = [localRoutes("add", localAddresses), localRoutes("delete", localAddresses)];
+    await given(routing, [...remove, ...add, ...add]);
+    sameItems(t, (await routing.readTable(LOCAL_TABLE)).localAddresses, localAddresses);
+    t.strictSame(await routing.readTable(table), { rules: [], localAddresses: [] });
+    t.strictSame(await routing.listNextHops(), []);
+    await given(routing, remove);
+    t.strictSame(await routing.readTable(LOCAL_TABLE), { rules: [], localAddresses: [] });
+  },
+
+  async "an address can be bound and have a local route, and lose either without the other"(t, kernel) {
+    const { links, routing } = kernel;
+    const routed = async (): Promise<readonly string[]> => (await routing.readTable(LOCAL_TABLE)).localAddresses;
+    const binds = localAddresses.map((address) => bind(address));
+    await given(links, [createDevice(), ...binds]);
+    t.strictSame(await routed(), [], "the kernel's route for a bound address is not ours");
+    await given(routing, localRoutes("add", localAddresses));
+    await given(links, [unbind("203.0.113.10", 32), unbind("2001:db8::10", 128)]);
+    sameItems(t, await routed(), localAddresses);
+
+    await given(links, binds);
+    await given(routing, localRoutes("delete", localAddresses));
+    t.strictSame(await routed(), []);
+    sameItems(t, await bound(kernel), ["203.0.113.10/32", "2001:db8::10/128"]);
+  },
+
   async "rules and routes are added once, however often, and belong to one table"(t, { routing }) {
     await given(routing, [...routingWrites("add"), ...routingWrites("add")]);
     const found = await routing.readTable(table);

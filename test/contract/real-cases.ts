@@ -3,9 +3,11 @@ import { readlinkSync } from "node:fs";
 import t from "tap";
 import type { Kernel } from "../../src/kernel/kernel.js";
 import { openKernel } from "../../src/kernel/open.js";
-import { FWMARK_TABLE as table, SERVICE_DEVICE } from "../../src/model/network.js";
+import { FWMARK_TABLE as table, LOCAL_TABLE, SERVICE_DEVICE } from "../../src/model/network.js";
 import { given, type AddFlows, type Cases } from "./case.js";
+import { localRoutes } from "./network.js";
 import { faultCases } from "./real-faults.js";
+import { realRouteCases } from "./real-routes.js";
 import { run, toolCases } from "./real-tools.js";
 import { CONTRACT, contractSuite } from "./suite.js";
 
@@ -39,6 +41,7 @@ async function openEmpty(): Promise<Kernel> {
     routing,
     localAddresses.map((address) => ({ kind: "delete-local-route", table, address })),
   );
+  await given(routing, localRoutes("delete", (await routing.readTable(LOCAL_TABLE)).localAddresses));
   return kernel;
 }
 
@@ -60,7 +63,12 @@ const addFlows: AddFlows = (_, flows) => {
 run("ip link set lo up");
 // Whoever starts this sets the time limit: an emulated kernel needs minutes.
 t.setTimeout(0);
-const groups: Record<string, Cases> = { ...CONTRACT, "standard tools": toolCases, faults: faultCases };
+const groups: Record<string, Cases> = {
+  ...CONTRACT,
+  routing: { ...CONTRACT.routing, ...realRouteCases },
+  "standard tools": toolCases,
+  faults: faultCases,
+};
 const chosen = Object.entries(groups).filter(([name]) => name === (process.argv[2] ?? name));
 if (chosen.length === 0) throw new Error(`expected one of ${Object.keys(groups).join(", ")}`);
 contractSuite(t, openEmpty, addFlows, Object.fromEntries(chosen));

@@ -12,7 +12,7 @@ export function run(command: string, input = ""): string {
   return execSync(command, { input, encoding: "utf8", stdio: "pipe" });
 }
 
-function lines(command: string): string[] {
+export function lines(command: string): string[] {
   return run(command)
     .split("\n")
     .map((line) => line.trim().replace(/\s+/g, " "))

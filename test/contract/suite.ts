@@ -6,6 +6,7 @@ import { ipsetCases } from "./ipset.js";
 import { iptablesCases } from "./iptables.js";
 import { ipvsCases } from "./ipvs.js";
 import { conntrackCases, linkCases, routingCases, sysctlCases } from "./network.js";
+import { ownRuleCases } from "./own-rules.js";
 
 export const CONTRACT: Record<string, Cases> = {
   IPVS: ipvsCases,
@@ -14,10 +15,10 @@ export const CONTRACT: Record<string, Cases> = {
   routing: routingCases,
   conntrack: conntrackCases,
   sysctl: sysctlCases,
-  iptables: iptablesCases,
+  iptables: { ...iptablesCases, ...ownRuleCases },
 };
 
-/** `open` must give a kernel with no virtual server, set, dummy device or policy route. */
+/** `open` must give a kernel with no virtual server, set, dummy device, routing rule or local route of ours. */
 export function contractSuite(t: Test, open: () => Promise<Kernel>, addFlows: AddFlows, groups = CONTRACT): void {
   for (const [facility, cases] of Object.entries(groups)) {
     for (const [title, run] of Object.entries(cases)) {
