@@ -152,12 +152,13 @@ export class DesiredState {
   /** True if the facts differ in a way that matters, in which case every Service must be updated. */
   setNode(facts: NodeFacts, changes: Scope): boolean {
     const before = this.facts;
-    this.facts = facts;
+    const hops = [...before.nextHops, ...facts.nextHops].filter(
+      (hop) => before.nextHops.has(hop) !== facts.nextHops.has(hop),
+    );
+    const isSame = JSON.stringify(facts) === JSON.stringify(before);
+    if (!isSame || hops.length > 0) this.facts = facts;
     // Next hops come and go with every node of the cluster, and hardly ever are a Service's address.
-    const matters = (hop: Address): boolean =>
-      before.nextHops.has(hop) !== facts.nextHops.has(hop) && (this.routed.has(hop) || this.dnat.has(hop));
-    if (JSON.stringify(facts) === JSON.stringify(before) && ![...before.nextHops, ...facts.nextHops].some(matters))
-      return false;
+    if (isSame && !hops.some((hop) => this.routed.has(hop) || this.dnat.has(hop))) return false;
     for (const family of facts.families) this.rulesChanged(family, changes);
     return true;
   }

@@ -108,7 +108,7 @@ export class DriftChecks {
     const check = async (worker: IptablesWorker): Promise<void> => {
       const { family } = worker;
       const revision = desired.rulesRevision;
-      const wasRight = planRules(desired, observed, family).length === 0;
+      const wasRight = worker.isDone;
       await worker.read(tablesInUse(desired, observed, family));
       const repairs = wasRight && revision === desired.rulesRevision ? planRules(desired, observed, family).length : 0;
       if (repairs > 0) this.observer.driftFound?.("iptables", repairs);

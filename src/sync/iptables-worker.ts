@@ -19,6 +19,8 @@ export interface WorkerListener {
 export class IptablesWorker {
   /** Since when the rules that all Services share have been in flight or failing. */
   waitingSince: number | undefined;
+  /** The last plan had nothing for it. */
+  isDone = false;
   /** It is `planned` from when a plan is made until the tables may have changed. */
   private state: "idle" | "planned" | "busy" | "stopped" = "idle";
   /** Read since the last failed write, which may have landed: repeating it blindly would double a jump. */
@@ -54,7 +56,8 @@ export class IptablesWorker {
     const isMissing = (name: TableName): boolean =>
       !this.fresh.has(name) || ours.some(({ step, table }) => step === "add-rules" && table === name);
     if (!USUAL_TABLES.some(isMissing)) this.waitingSince = undefined;
-    if (ours.length === 0 && this.unreadable.size === 0) this.attempts = 0;
+    this.isDone = ours.length === 0 && this.unreadable.size === 0;
+    if (this.isDone) this.attempts = 0;
   }
 
   /** Never rejects. If the worker is busy, the read comes before the next write instead. */
