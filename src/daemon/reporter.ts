@@ -32,6 +32,10 @@ const FAILURE_LINES_PER_WINDOW = 50;
 const FAILURE_WINDOW_MS = 10_000;
 const WAIT_LINES = 10;
 
+/** These hold back only tidying. If a refused write is the cause, that has an error line of its own. */
+const levelOf = ({ reason }: Wait): "info" | "warn" =>
+  ["connections", "removal", "pruning"].includes(reason) ? "info" : "warn";
+
 /** Turns what one syncer does into log lines, metrics, events and health-check ports. */
 export class Reporter implements SyncObserver {
   private readonly healthChecks: HealthCheckPorts;
@@ -103,9 +107,11 @@ export class Reporter implements SyncObserver {
     for (const wait of waits.slice(0, WAIT_LINES)) {
       const services = wait.services.length > 0 ? some(wait.services) : undefined;
       const fields = { reason: wait.reason, waitingFor: describe(wait), services };
-      log[wait.reason === "connections" ? "info" : "warn"](fields, "Writes are waiting");
+      log[levelOf(wait)](fields, "Writes are waiting");
     }
-    if (waits.length > WAIT_LINES) log.warn({ conditions: waits.length - WAIT_LINES }, "More writes are waiting");
+    const rest = waits.slice(WAIT_LINES);
+    const level = rest.some((wait) => levelOf(wait) === "warn") ? "warn" : "info";
+    if (rest.length > 0) log[level]({ conditions: rest.length }, "More writes are waiting");
   }
 
   driftFound(facility: string, entries: number): void {

@@ -3,7 +3,7 @@
 import type { Family } from "../model/address.js";
 import type { Rule, TableName } from "../model/iptables.js";
 import { PROTOCOLS } from "../model/ipvs.js";
-import { configuredPodMatch, podMatch, type NodeFacts } from "./node.js";
+import { configuredPodMatch, podMatch, primaryOf, type NodeFacts } from "./node.js";
 import { ACCEPT, DROP, jumpTo, not, printRule, RETURN } from "./rule.js";
 import type { Match, RuleSpec, SetFields, Target } from "./rule.js";
 import { FRONT_END_SETS, OWN_PREFIX, SETS, type SetRole } from "./sets.js";
@@ -25,7 +25,7 @@ export interface SharedRule {
   /** It is written only while this set is in use. */
   readonly need: SetRole | undefined;
   /** Written whenever its chain is, and never removed, though nothing is amiss without it until it is needed. */
-  readonly eager?: boolean;
+  readonly prewritten?: boolean;
 }
 
 export interface SharedChain {
@@ -133,8 +133,11 @@ function natChains(node: NodeFacts, family: Family, inSet: InSet): SharedChain[]
   ];
   const hairpins = [inSet("loopBack", "dst,dst,src")];
   const leaving = [
-    // Eager, so that a first local endpoint does not have to wait for iptables.
-    { ...other("loopBack", hairpins, { kind: "MASQUERADE", randomFully: false }, "masquerade hairpins"), eager: true },
+    // Written ahead of need, so that a first local endpoint does not have to wait for iptables.
+    {
+      ...other("loopBack", hairpins, { kind: "MASQUERADE", randomFully: false }, "masquerade hairpins"),
+      prewritten: true,
+    },
     masquerade(ALWAYS, [not({ kind: "mark", mask })], RETURN),
     // The mark is cleared, or a packet that is encapsulated next would be masqueraded twice.
     masquerade(ALWAYS, [], { kind: "MARK", value: mask, mask: 0 }),
@@ -175,6 +178,12 @@ function serviceRules(node: NodeFacts, family: Family, inSet: InSet): SharedRule
     not(inSet("sourceCidr", "dst,dst,src")),
     not(inSet("sourceIp", "dst,dst,src")),
   ];
+  const healthChecks: Match[] = [
+    { kind: "protocol", protocol: "TCP" },
+    inSet("healthCheckDnat", "dst"),
+    inSet("healthCheck", "dst"),
+  ];
+  const listener = primaryOf(node.nodePortAddresses, family, node);
   return [
     other(ALWAYS, [{ kind: "source", cidr: family === "IPv4" ? "127.0.0.0/8" : "::1/128" }], RETURN),
     // KUBE-PROXY-FIREWALL would not know a packet after DNAT, and another program's ACCEPT can skip our mangle chain.
@@ -187,6 +196,9 @@ function serviceRules(node: NodeFacts, family: Family, inSet: InSet): SharedRule
     masqueradeClusterIp,
     masquerade("externalIp", [inSet("externalIp")], TO_MASQUERADE, "masquerade external IPs"),
     dnat("dnat", [inSet("dnat")], jumpTo(DNAT_CHAIN), "addresses that may belong to another host"),
+    ...(listener === undefined
+      ? []
+      : [other("healthCheckDnat", healthChecks, { kind: "DNAT", to: { address: listener } })]),
     ...acceptExternal("externalIp"),
     ...acceptExternal("externalIpLocal"),
     masquerade(ALWAYS, [TO_NODE], jumpTo("KUBE-NODE-PORT")),
@@ -222,7 +234,8 @@ function filterChains(node: NodeFacts, family: Family, inSet: InSet): SharedChai
   const forward = [
     other(ALWAYS, [{ kind: "mark", mask: 2 ** node.settings.masqueradeBit }], ACCEPT),
     other(ALWAYS, [{ kind: "state", states: ["RELATED", "ESTABLISHED"] }], ACCEPT),
-    // After DNAT only a first packet goes through IPVS. Until a reply comes the next ones are forwarded, and still new.
+    // IPVS records its real server in conntrack, so DNAT sends a flow's later packets straight there. Until a reply
+    // comes they are still new, and a FORWARD policy of DROP would take them.
     other("dnat", [repeated], ACCEPT),
     ...(pods === undefined ? [] : [other("inCluster", [pods, repeated], ACCEPT)]),
   ];

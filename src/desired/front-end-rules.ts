@@ -1,6 +1,6 @@
 // The iptables rules that belong to one front end. None depends on which endpoints it has.
 import { familyOf, maskAddress, type Address } from "../model/address.js";
-import type { Rule, TableName } from "../model/iptables.js";
+import { splitRule, type Rule, type TableName } from "../model/iptables.js";
 import { virtualKey, type RealId, type VirtualId, type VirtualKey } from "../model/ipvs.js";
 import { DNAT_CHAIN, IN_CLUSTER_CHAIN, NODE_BLOCK_CHAIN } from "./chains.js";
 import { DROP, hostCidr, jumpTo, printRule, type Match, type RuleSpec } from "./rule.js";
@@ -13,7 +13,9 @@ export interface FrontEndRule {
   readonly text: Rule;
   /** The chain, a space and the text. */
   readonly id: string;
-  /** For a DNAT rule: the member that sends packets to its chain, and the virtual server or host port that gets them. */
+  /** The same, up to its target. Two rules with the same one take the same packets. */
+  readonly matchId: string;
+  /** For a DNAT rule: the member that sends packets to its chain, and the virtual server that gets them. */
   readonly dnat?: SetMember & { readonly target: VirtualKey };
 }
 
@@ -50,6 +52,10 @@ export const RULES_OF_MEMBER = new Map<SetRole, (id: VirtualId) => FrontEndRule[
   ["dnat", (id) => dnatRules(id, id)],
 ]);
 
+export function matchIdOf(chain: string, rule: Rule): string {
+  return `${chain} ${splitRule(rule)[0]}`;
+}
+
 function dnatRule(role: SetRole, chain: string, from: VirtualId, { address, port }: RealId): FrontEndRule {
   const { protocol } = from;
   const matches: Match[] = [
@@ -67,7 +73,7 @@ function dnatRule(role: SetRole, chain: string, from: VirtualId, { address, port
 
 function inChain(table: TableName, chain: string, spec: RuleSpec): FrontEndRule {
   const text = printRule(spec);
-  return { table, chain, spec, text, id: `${chain} ${text}` };
+  return { table, chain, spec, text, id: `${chain} ${text}`, matchId: matchIdOf(chain, text) };
 }
 
 function lastGroup(address: Address): string {

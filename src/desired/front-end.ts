@@ -90,6 +90,9 @@ export function externalFrontEnds(context: PortContext, kind: ExternalKind, addr
     join(draft, "loadBalancer");
     if (local) join(draft, "loadBalancerLocal");
     restrictSources(draft, context);
+    // Some balancers send health checks to their own address, where nothing may be listening.
+    const isListening = delivery === "routed" ? node.settings.nodePortAddresses.length === 0 : delivery !== "dnat";
+    if (service.healthCheckNodePort !== 0 && !isListening) join(draft, "healthCheckDnat", address);
   }
 
   if (delivery === "routed") draft.needs = ["senders"];
@@ -194,18 +197,11 @@ function dnatTarget(context: PortContext, policy: TrafficPolicy, frontEnds: Fron
   return spare.virtual;
 }
 
-function translate(draft: Draft, { service, node, family }: PortContext, target: RealId | undefined): void {
+function translate(draft: Draft, { node }: PortContext, target: RealId | undefined): void {
   const { address } = draft.virtual;
   if (target) addRules(draft, dnatRules(draft.virtual, target));
   if (address in node.protectedAddresses) join(draft, "protected", address);
   if (node.heardAddresses.includes(address)) join(draft, "heard", address);
-
-  // Some balancers send their health checks to their own address.
-  const port = draft.kind === "load-balancer" ? service.healthCheckNodePort : 0;
-  const listeners = node.nodePortAddresses.filter((each) => familyOf(each) === family);
-  const listener = listeners.find((each) => node.nodeIps.includes(each)) ?? listeners[0];
-  if (port === 0 || listener === undefined) return;
-  addRules(draft, dnatRules({ protocol: "TCP", address, port }, { address: listener, port }));
 }
 
 /** Under a Local policy, outside clients must not reach the remote endpoints that are there for pods and the node. */

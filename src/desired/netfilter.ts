@@ -70,7 +70,7 @@ export function traverse(netfilter: Netfilter, table: TableName, hook: string, p
           packet.masqueradedBy = set === undefined ? (packet.markedBy ?? cause) : cause;
           return "end";
         case "DNAT":
-          packet.destination = { protocol: packet.destination.protocol, ...target.to };
+          packet.destination = { ...packet.destination, ...target.to };
           packet.translatedBy = cause;
           return "end";
         case "SET":

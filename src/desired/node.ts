@@ -126,6 +126,22 @@ export function podMatch(node: NodeFacts, family: Family): Match | undefined {
   return configuredPodMatch(node, family) ?? sourceIn(node.podCidrs, family);
 }
 
+/** The node's IP of this family if it is among the addresses, or else the first of that family. */
+export function primaryOf(addresses: readonly Address[], family: Family, { nodeIps }: NodeFacts): Address | undefined {
+  const ofFamily = addresses.filter((address) => familyOf(address) === family);
+  return ofFamily.find((address) => nodeIps.includes(address)) ?? ofFamily[0];
+}
+
+/** Whether a client is the node or a pod. Nothing if only its interface could tell. */
+export function isInCluster(node: NodeFacts, source: Address): boolean | undefined {
+  const pods = podMatch(node, familyOf(source));
+  const cidrs = (pods?.kind === "source" ? [pods.cidr] : node.podCidrs).filter(
+    (cidr) => familyOf(cidr) === familyOf(source),
+  );
+  if (node.hostAddresses.includes(source) || cidrs.some((cidr) => cidrContains(cidr, source))) return true;
+  return cidrs.length > 0 ? false : undefined;
+}
+
 function sourceIn(cidrs: readonly Cidr[], family: Family): Match | undefined {
   const cidr = cidrs.find((each) => familyOf(each) === family);
   return cidr === undefined ? undefined : { kind: "source", cidr };

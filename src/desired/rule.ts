@@ -1,7 +1,7 @@
 // Our iptables rules as records, and their text. `netfilter.ts` evaluates the same records.
 import { familyOf, formatHostPort, hostPrefixLength, type Address, type Cidr } from "../model/address.js";
 import type { Rule } from "../model/iptables.js";
-import { PROTOCOL_NUMBERS, type Protocol, type RealId, type VirtualId } from "../model/ipvs.js";
+import { PROTOCOL_NUMBERS, type Protocol, type VirtualId } from "../model/ipvs.js";
 import type { KnownSet } from "./sets.js";
 
 export type ConnectionState = "NEW" | "RELATED" | "ESTABLISHED" | "DNAT";
@@ -34,7 +34,8 @@ export type Target =
   /** Clears the bits of `mask`, then flips those of `value`. */
   | { readonly kind: "MARK"; readonly value: number; readonly mask: number }
   | { readonly kind: "MASQUERADE"; readonly randomFully: boolean }
-  | { readonly kind: "DNAT"; readonly to: RealId }
+  /** With no port, the packet keeps its own. */
+  | { readonly kind: "DNAT"; readonly to: { readonly address: Address; readonly port?: number } }
   /** Adds the packet's source to a set. */
   | { readonly kind: "SET"; readonly set: KnownSet };
 
@@ -117,8 +118,10 @@ export function printTarget(target: Target): string {
       return `-j MARK --set-xmark ${hex(target.value)}/${hex(target.mask)}`;
     case "MASQUERADE":
       return target.randomFully ? "-j MASQUERADE --random-fully" : "-j MASQUERADE";
-    case "DNAT":
-      return `-j DNAT --to-destination ${formatHostPort(target.to.address, target.to.port)}`;
+    case "DNAT": {
+      const { address, port } = target.to;
+      return `-j DNAT --to-destination ${port === undefined ? address : formatHostPort(address, port)}`;
+    }
     case "SET":
       return `-j SET --add-set ${target.set.name} src --exist`;
   }

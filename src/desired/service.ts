@@ -4,6 +4,7 @@ import type { VirtualKey } from "../model/ipvs.js";
 import { serviceKey, type EndpointSlice, type Service, type ServicePort } from "../model/objects.js";
 import { schedulingOf, sliceWarnings } from "./annotations.js";
 import { compact } from "./compact.js";
+import { isUnservable } from "./delivery.js";
 import { candidatesFor, select, type Candidate } from "./endpoints.js";
 import { clusterFrontEnd, externalFrontEnds, isOnClusterIp, type FrontEnd, type PortContext } from "./front-end.js";
 import type { NodeFacts } from "./node.js";
@@ -79,7 +80,7 @@ function reasonToSkip(service: Service, node: NodeFacts): string | undefined {
 
 function frontEndsOf(context: PortContext): FrontEnd[] {
   const { service, port, family, node } = context;
-  const inFamily = (address: Address): boolean => familyOf(address) === family;
+  const inFamily = (address: Address): boolean => familyOf(address) === family && !isUnservable(address, node);
   const balancers = service.ingress.filter(({ mode }) => mode === "VIP").map(({ address }) => address);
   const nodeAddresses = port.nodePort === 0 ? NONE : node.nodePortAddresses;
   const external = [

@@ -42,6 +42,8 @@ const CATALOGUE = {
   inCluster: [`${OWN_PREFIX}DETOURED`, "hash:ip,port"],
   /** The ports that DNAT takes from addresses that are not local. */
   dnat: [`${OWN_PREFIX}DNAT`, "hash:ip,port"],
+  /** Balancers' addresses whose health check node port DNAT sends to this node. */
+  healthCheckDnat: [`${OWN_PREFIX}HEALTH-CHECK`, "hash:ip"],
   /** The kernel fills this one, with the local addresses that another host has sent from. */
   senders: [`${OWN_PREFIX}SENDERS`, "hash:ip"],
   /** No rule reads these two. They carry `HostFacts.heard` and `formerlyProtected` across a restart. */

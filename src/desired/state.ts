@@ -21,6 +21,11 @@ export function desiredState(cluster: ClusterView, host: HostFacts, settings: Pr
   return state;
 }
 
+export interface KeyedRule {
+  readonly key: VirtualKey;
+  readonly rule: FrontEndRule;
+}
+
 export class DesiredState {
   /** The addresses of front ends, by their `Delivery`. */
   readonly bound = new Claims();
@@ -34,7 +39,8 @@ export class DesiredState {
   private readonly byService = new Map<ServiceKey, DesiredService>();
   /** Best claim first. Only that one is served. */
   private readonly claimants = new Map<VirtualKey, readonly FrontEnd[]>();
-  private readonly withRules = new Map<VirtualKey, FrontEnd>();
+  private readonly withRules = new Set<VirtualKey>();
+  private readonly rulesById: Partial<Record<Family, ReadonlyMap<string, KeyedRule> | undefined>> = {};
   private readonly members = new Map<KnownSet, Claims>();
   private readonly needs = { IPv4: new Claims<SetRole>(), IPv6: new Claims<SetRole>() };
 
@@ -60,14 +66,17 @@ export class DesiredState {
     return this.claimants.get(key)?.[0];
   }
 
-  /** Sorted by front end. A rule that several share comes once, with the first of them. */
-  frontEndRules(family: Family): readonly { frontEnd: FrontEnd; rule: FrontEndRule }[] {
-    const frontEnds = [...this.withRules.values()].filter((each) => each.family === family);
-    const byId = new Map<string, { frontEnd: FrontEnd; rule: FrontEndRule }>();
-    for (const frontEnd of frontEnds.sort((a, b) => (a.key < b.key ? -1 : 1))) {
-      for (const rule of frontEnd.rules) if (!byId.has(rule.id)) byId.set(rule.id, { frontEnd, rule });
+  /** By `id`, sorted by front end. A rule that several share comes with the first of them. */
+  frontEndRules(family: Family): ReadonlyMap<string, KeyedRule> {
+    const known = this.rulesById[family];
+    if (known) return known;
+    const byId = new Map<string, KeyedRule>();
+    for (const key of [...this.withRules].sort()) {
+      const frontEnd = this.frontEnd(key);
+      for (const rule of frontEnd?.family === family ? frontEnd.rules : [])
+        if (!byId.has(rule.id)) byId.set(rule.id, { key, rule });
     }
-    return [...byId.values()];
+    return (this.rulesById[family] = byId);
   }
 
   /** The front ends that are served and hold a claim on this thing. */
@@ -200,7 +209,7 @@ export class DesiredState {
     changes.addVirtual(key, (winner ?? previous)?.service);
     if (winner) this.account(winner, "acquire", changes);
     if (previous) this.account(previous, "release", changes);
-    if (winner && winner.rules.length > 0) this.withRules.set(key, winner);
+    if (winner && winner.rules.length > 0) this.withRules.add(key);
     else this.withRules.delete(key);
     const family = (winner ?? previous)?.family;
     if (family && ownRules(winner) !== ownRules(previous)) this.rulesChanged(family, changes);
@@ -216,12 +225,12 @@ export class DesiredState {
   /** Only what is released is marked. The planner finds the rest from the front end that wants it. */
   private account(frontEnd: FrontEnd, action: "acquire" | "release", changes: Scope): void {
     const { key, service, family, delivery, virtual } = frontEnd;
-    const sizeAtTurn = action === "acquire" ? 1 : 0;
+    const firstOrLast = action === "acquire" ? 1 : 0;
     for (const { set, member } of frontEnd.members) {
       const claims = this.membersOf(set);
       if (!claims[action](member, key)) continue;
       if (action === "release") changes.addMember(set, member, service);
-      if (claims.size === sizeAtTurn) this.rulesChanged(family, changes);
+      if (claims.size === firstOrLast) this.rulesChanged(family, changes);
     }
     for (const need of frontEnd.needs) if (this.needs[family][action](need, key)) this.rulesChanged(family, changes);
     for (const { dnat } of frontEnd.rules) if (dnat) this.dnatTargets[action](dnat.target, key);
@@ -231,6 +240,7 @@ export class DesiredState {
 
   private rulesChanged(family: Family, changes: Scope): void {
     this.rulesRevision++;
+    this.rulesById[family] = undefined;
     changes.rules.add(family);
   }
 }

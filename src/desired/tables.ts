@@ -11,7 +11,7 @@ export function desiredTables(desired: DesiredState, family: Family): Tables {
   const tables: Tables = { raw: new Map(), mangle: new Map(), nat: new Map(), filter: new Map() };
   for (const { table, name, need, rules } of sharedChains(desired.node, family)) {
     if (!desired.hasNeed(family, need)) continue;
-    const wanted = rules?.filter((each) => each.eager === true || desired.hasNeed(family, each.need)) ?? [];
+    const wanted = rules?.filter((each) => each.prewritten === true || desired.hasNeed(family, each.need)) ?? [];
     tables[table].set(
       name,
       wanted.map(({ spec }) => spec),
@@ -20,7 +20,7 @@ export function desiredTables(desired: DesiredState, family: Family): Tables {
   for (const { table, from, to, spec } of JUMPS) {
     if (tables[table].has(to)) tables[table].set(from, [spec, ...(tables[table].get(from) ?? [])]);
   }
-  for (const { rule } of desired.frontEndRules(family)) {
+  for (const { rule } of desired.frontEndRules(family).values()) {
     const rules = tables[rule.table].get(rule.chain) ?? [];
     tables[rule.table].set(rule.chain, rules);
     rules.push(rule.spec);

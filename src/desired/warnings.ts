@@ -1,7 +1,7 @@
 // What a Service's owner should hear of, beyond its annotations.
 import { familyOf } from "../model/address.js";
 import type { Service } from "../model/objects.js";
-import { isOnLocalNetwork, protectionOf } from "./delivery.js";
+import { isOnLocalNetwork, isUnservable, protectionOf } from "./delivery.js";
 import { isOnClusterIp, type FrontEnd } from "./front-end.js";
 import { podMatch, type NodeFacts } from "./node.js";
 import { portMember } from "./sets.js";
@@ -14,6 +14,7 @@ export interface ServiceWarning {
     | "AddressLeftUnbound"
     | "AddressOnLocalNetwork"
     | "AddressConflict"
+    | "AddressNotServed"
     | "NoClusterIP"
     | "NoSparePort"
     | "PodsNotDetected"
@@ -24,12 +25,20 @@ export interface ServiceWarning {
 
 export function frontEndWarnings(service: Service, frontEnds: readonly FrontEnd[], node: NodeFacts): ServiceWarning[] {
   const external = frontEnds.filter((frontEnd) => !isOnClusterIp(frontEnd));
-  if (external.length === 0) return [];
+  if (external.length + service.ingress.length + service.externalIps.length === 0) return [];
   const all = external.flatMap((frontEnd) =>
     [aboutAddress, aboutSourceRanges, aboutPods, aboutSparePorts].flatMap(
       (check) => check(frontEnd, service, node) ?? [],
     ),
   );
+  const listed = [
+    ...service.ingress.flatMap(({ address, mode }) => (mode === "VIP" ? address : [])),
+    ...service.externalIps,
+  ];
+  for (const address of listed.filter((each) => isUnservable(each, node))) {
+    const message = `${address} is not served: it is a loopback, link-local, multicast, broadcast or unspecified address`;
+    all.push({ reason: "AddressNotServed", message });
+  }
   return [...new Map(all.map((warning) => [warning.message, warning])).values()];
 }
 

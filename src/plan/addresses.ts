@@ -1,7 +1,7 @@
 // Plans how one address is local: bound to kube-ipvs0, by a local route, or not at all.
 import { protectionOf } from "../desired/delivery.js";
 import type { FrontEnd } from "../desired/front-end.js";
-import type { NodeFacts } from "../desired/node.js";
+import { primaryOf, type NodeFacts } from "../desired/node.js";
 import type { DesiredState } from "../desired/state.js";
 import { familyOf, type Address } from "../model/address.js";
 import { FWMARK_TABLE, LOCAL_TABLE, SERVICE_DEVICE } from "../model/network.js";
@@ -73,8 +73,6 @@ export function keepsLocal({ delivery, virtual }: FrontEnd, desired: DesiredStat
  * Left to choose, IPv6 would have the node send from any address, a cluster IP too. IPv4 sends from the address itself,
  * as if it were bound, and would delete the route along with a source that we named.
  */
-function routeSource(address: Address, { nodeIps, hostAddresses }: NodeFacts): Address | undefined {
-  const isIpv6 = (each: Address): boolean => familyOf(each) === "IPv6";
-  const own = isIpv6(address) ? hostAddresses.filter(isIpv6) : [];
-  return own.find((each) => nodeIps.includes(each)) ?? own[0];
+function routeSource(address: Address, node: NodeFacts): Address | undefined {
+  return familyOf(address) === "IPv6" ? primaryOf(node.hostAddresses, "IPv6", node) : undefined;
 }

@@ -6,9 +6,16 @@ import type { VirtualId } from "../model/ipvs.js";
 import type { ClusterView, EndpointSlice, ServiceKey } from "../model/objects.js";
 import type { Operation } from "./operation.js";
 
+const REMOVALS = new Set<Operation["kind"]>([
+  "delete-virtual",
+  "delete-member",
+  "unbind-address",
+  "delete-local-route",
+]);
+
 /** Gives each removal the Service that it concerns, where exactly one does. */
 export function attribute(operations: Operation[], desired: DesiredState, cluster: ClusterView): Operation[] {
-  const isOrphan = ({ service, kind }: Operation): boolean => service === undefined && /^(delete|unbind)-/.test(kind);
+  const isOrphan = ({ service, kind }: Operation): boolean => service === undefined && REMOVALS.has(kind);
   if (!operations.some(isOrphan)) return operations;
 
   const clues = new Map<string, ServiceKey | null>();

@@ -6,9 +6,10 @@ import { printTarget } from "../desired/rule.js";
 import { KNOWN_SETS, OWN_PREFIX, parsePortMember, SETS, type KnownSet } from "../desired/sets.js";
 import { familyOf, type Address, type Family } from "../model/address.js";
 import type { Member } from "../model/ipset.js";
-import { namesSet, type Rule } from "../model/iptables.js";
+import { namesSet, targetOf, type Rule } from "../model/iptables.js";
 import { openConnections, PROTOCOLS, virtualKey, type VirtualId, type VirtualKey } from "../model/ipvs.js";
 import { FWMARK_TABLE, SERVICE_DEVICE } from "../model/network.js";
+import { keepsLocal } from "./addresses.js";
 import { coverageOf } from "./coverage.js";
 import type { Operation, OperationOf, RuleUsers } from "./operation.js";
 import { firstOf, unless, type Prerequisites, type Unmet } from "./prerequisites.js";
@@ -87,8 +88,10 @@ function toChangeMember(operation: Extract<Operation, { member: Member }>, state
     return firstOf(translated, (frontEnd) => state.mayTranslate(frontEnd) ?? state.hasOwnRules(frontEnd, "nat"));
   }
   if (step === "add-members") return undefined;
-  if (set.role === "localAddress")
-    return unless(!observed.mayBeLocal(member), "removal", `the local address ${member}`);
+  if (set.role === "localAddress") {
+    const isDraining = desired.frontEndsAt(member).some((frontEnd) => keepsLocal(frontEnd, desired, observed));
+    return unless(!observed.mayBeLocal(member), isDraining ? "connections" : "removal", `the local address ${member}`);
+  }
   if (set.effect !== "dnat") return hasConverged();
   const frontEnds = namedBy(set, member, state).flatMap((id) => desired.frontEnd(virtualKey(id)) ?? []);
   return firstOf(frontEnds, (frontEnd) => state.isDelivered(frontEnd) ?? state.hasBackend(frontEnd));
@@ -114,7 +117,7 @@ function toAddAddress(address: Address, state: Prerequisites): Unmet {
   return (
     firstOf(served, state.isProtected) ??
     unless(isListed, "members", address) ??
-    state.isShut(first) ??
+    state.rejectsHostPorts(first) ??
     state.hasNoLeftover(address)
   );
 }
@@ -142,7 +145,7 @@ function toChangeRule(operation: OperationOf<"iptables">, state: Prerequisites):
   const frontEnd = step === "add-dnat-rules" ? state.desired.frontEnd(operation.frontEnd ?? "") : undefined;
   if (frontEnd) return state.mayTranslate(frontEnd);
   if (operation.kind !== "delete-chain") return usedBy && isUnused(usedBy, state);
-  const jumpsToIt = (rule: Rule): boolean => rule.endsWith(`-j ${chain}`) || rule.endsWith(`-g ${chain}`);
+  const jumpsToIt = (rule: Rule): boolean => rule.includes(chain) && targetOf(rule) === chain;
   const isReached = state.observed.rules.possible(family, table).some(([, rules]) => rules.some(jumpsToIt));
   return unless(!isReached, "pruning", `${family} ${table} ${chain}`);
 }

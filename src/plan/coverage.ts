@@ -7,12 +7,12 @@ import {
   sharedChains,
   type RuleGroup,
 } from "../desired/chains.js";
+import { matchIdOf } from "../desired/front-end-rules.js";
 import type { SetRole } from "../desired/sets.js";
 import type { DesiredState } from "../desired/state.js";
 import type { Family } from "../model/address.js";
 import { splitRule, withoutComments, type TableName } from "../model/iptables.js";
 import type { ObservedState } from "./observed.js";
-import { matchKey } from "./rules.js";
 
 export interface MissingRule {
   readonly table: TableName;
@@ -26,7 +26,7 @@ export interface Coverage {
   readonly missing: readonly MissingRule[];
   /** The front ends' own rules that are there, by `id`. */
   readonly present: ReadonlySet<string>;
-  /** The `matchKey` and the target of each DNAT rule that may be there and is not wanted. */
+  /** The `matchId` and the target of each DNAT rule that may be there and is not wanted. */
   readonly surplusDnat: ReadonlySet<string>;
 }
 
@@ -53,7 +53,7 @@ function missingRules(desired: DesiredState, observed: ObservedState, family: Fa
     );
     const present = new Set(isReached && rules.length > 0 ? held?.get(chain)?.map(withoutComments) : []);
     return rules
-      .filter(({ bare, eager }) => eager !== true && !present.has(bare))
+      .filter(({ bare, prewritten }) => prewritten !== true && !present.has(bare))
       .map(({ group, need }) => ({ table, chain, group, need: need ?? chainNeed }))
       .filter(({ need }) => desired.hasNeed(family, need));
   });
@@ -68,12 +68,12 @@ function frontEndRules(desired: DesiredState, observed: ObservedState, family: F
         for (const rule of rules) present.add(`${chain} ${withoutComments(rule)}`);
     }
   }
-  const wanted = new Set(desired.frontEndRules(family).map(({ rule }) => rule.id));
+  const wanted = desired.frontEndRules(family);
   const surplusDnat = new Set<string>();
   for (const [chain, rules] of observed.rules.possible(family, "nat")) {
     for (const rule of isDnat(chain) ? rules : []) {
       if (!wanted.has(`${chain} ${withoutComments(rule)}`))
-        surplusDnat.add(matchKey(chain, rule)).add(splitRule(rule)[1]);
+        surplusDnat.add(matchIdOf(chain, rule)).add(splitRule(rule)[1]);
     }
   }
   return { present, surplusDnat };

@@ -68,7 +68,7 @@ export function completeFrontEnds(desired: DesiredState, observed: ObservedState
     if (frontEnd === undefined) continue;
     const { service, members, virtual } = frontEnd;
     scope.addAddress(virtual.address, service);
-    for (const { set, member } of members) if (!observed.has(set, member)) scope.addMember(set, member, service);
+    for (const { set, member } of members) scope.addMember(set, member, service);
     for (const { set, member } of surplusMembers(frontEnd, desired, observed)) scope.addMember(set, member, service);
   }
 }

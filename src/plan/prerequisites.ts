@@ -8,7 +8,6 @@ import { virtualKey, type VirtualId, type VirtualKey } from "../model/ipvs.js";
 import { coverageOf, type MissingRule } from "./coverage.js";
 import type { ObservedState } from "./observed.js";
 import { ownership } from "./ownership.js";
-import { matchKey } from "./rules.js";
 import { departingReals, NEVER } from "./servers.js";
 import { isDeletedFirst, surplusMembers } from "./sets.js";
 
@@ -55,8 +54,8 @@ export function firstOf<Item>(items: Iterable<Item>, test: (item: Item) => Unmet
   return undefined;
 }
 
-/** Whose members depend on a group's rules, where a rule is not for one set. Every front end is masqueraded at times. */
-const DEPENDANTS: Partial<Record<RuleGroup, SetRole>> = { "source-range": "firewalled", access: "localAddress" };
+/** A rule that is always written bears on the members of this set. A masquerade rule bears on every front end. */
+const SET_OF_GROUP: Partial<Record<RuleGroup, SetRole>> = { "source-range": "firewalled", access: "localAddress" };
 
 /** It remembers its answers, so it is good until the next write. */
 export class Prerequisites {
@@ -92,8 +91,8 @@ export class Prerequisites {
     return unless(reals.length === 0 ? held?.doubtful === false : reals.some(isHeld), "backend", key);
   });
 
-  /** The host's own ports are shut on its address. */
-  isShut(frontEnd: FrontEnd): Unmet {
+  /** KUBE-IPVS-FILTER would keep the host's own ports from answering on its address. */
+  rejectsHostPorts(frontEnd: FrontEnd): Unmet {
     return this.hasSharedRules(frontEnd, (role) => role === "localAddress");
   }
 
@@ -108,8 +107,7 @@ export class Prerequisites {
     return firstOf(rules, (rule) => {
       if (rule.table !== table) return undefined;
       const { present, surplusDnat } = coverageOf(this.desired, this.observed, family);
-      if (present.has(rule.id) && !(surplusDnat.size > 0 && surplusDnat.has(matchKey(rule.chain, rule.text))))
-        return undefined;
+      if (present.has(rule.id) && !surplusDnat.has(rule.matchId)) return undefined;
       return {
         reason: table === "nat" ? "dnat-rules" : "source-range-rules",
         subject: `${family} ${table} for ${key}`,
@@ -167,7 +165,7 @@ export class Prerequisites {
     return firstOf(
       coverageOf(this.desired, this.observed, family).missing,
       ({ table, chain, group, need }: MissingRule) => {
-        const role = need ?? (group && DEPENDANTS[group]);
+        const role = need ?? (group && SET_OF_GROUP[group]);
         if (group === undefined || !counts(role) || (role && !members.some(({ set }) => set.role === role)))
           return undefined;
         const subject = `${family} ${table} ${chain}${need ? ` for ${SETS[family][need].name}` : ""}`;

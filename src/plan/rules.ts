@@ -1,11 +1,12 @@
 // Plans one family's iptables rules. What is missing is added early; what is surplus goes only after its traffic has.
 import { JUMPS, sharedChains, type SharedChain, type SharedRule } from "../desired/chains.js";
-import { RULES_OF_MEMBER } from "../desired/front-end-rules.js";
+import { matchIdOf, RULES_OF_MEMBER } from "../desired/front-end-rules.js";
 import { KNOWN_SETS, OWN_PREFIX, parsePortMember, SETS, type KnownSet, type SetRole } from "../desired/sets.js";
-import type { DesiredState } from "../desired/state.js";
+import type { DesiredState, KeyedRule } from "../desired/state.js";
 import type { Family } from "../model/address.js";
 import type { Member } from "../model/ipset.js";
-import { splitRule, targetOf, withoutComments, type Rule, type TableName } from "../model/iptables.js";
+import { targetOf, withoutComments, type Rule, type TableName } from "../model/iptables.js";
+import type { VirtualKey } from "../model/ipvs.js";
 import type { ObservedState } from "./observed.js";
 import type { OperationOf, RuleUsers } from "./operation.js";
 import { TableEditor } from "./table-editor.js";
@@ -29,7 +30,7 @@ export function tablesInUse(desired: DesiredState, observed: ObservedState, fami
 
 /** A table that is unknown is left alone. */
 export function planRules(desired: DesiredState, observed: ObservedState, family: Family): OperationOf<"iptables">[] {
-  const frontEndRules = desired.frontEndRules(family);
+  const frontEndRules = [...desired.frontEndRules(family).values()];
   const isNeeded = (need: SetRole | undefined): boolean => desired.hasNeed(family, need);
   return tablesInUse(desired, observed, family).flatMap((name) => {
     const table = observed.rules.table(family, name);
@@ -45,7 +46,7 @@ export function planRules(desired: DesiredState, observed: ObservedState, family
 
     for (const chain of unordered) if (!table.has(chain)) editor.setChain("add-rules", chain, undefined, []);
     for (const chain of shared) if (chain.rules) planSharedChain(editor, chain.name, chain.rules, isNeeded);
-    planFrontEndRules(editor, unordered, own, () => membersByRule(desired, observed, family));
+    planFrontEndRules(editor, unordered, own, desired, observed);
     const wanted = new Set([...shared.map((chain) => chain.name), ...unordered]);
     planJumps(editor, wanted, known);
     const surplus = [...table.keys()].filter((chain) => chain.startsWith(OWN_PREFIX) && !wanted.has(chain));
@@ -65,14 +66,14 @@ function planSharedChain(
   const present = new Map(held?.map((rule) => [withoutComments(rule), rule]));
   const isKept = ({ need, bare }: SharedRule): boolean => present.has(bare) || isNeeded(need);
   const kept = rules.filter(isKept);
-  const isSound = held?.length === kept.length && [...present.keys()].join() === kept.map(({ bare }) => bare).join();
-  if (!isSound) {
-    const texts = rules.filter((rule) => rule.eager === true || isKept(rule)).map(({ text }) => text);
+  const isInOrder = held?.length === kept.length && [...present.keys()].join() === kept.map(({ bare }) => bare).join();
+  if (!isInOrder) {
+    const texts = rules.filter((rule) => rule.prewritten === true || isKept(rule)).map(({ text }) => text);
     editor.setChain("add-rules", chain, held, texts);
   }
-  for (const { need, text, bare, eager } of kept) {
-    if (need === undefined || isNeeded(need) || eager) continue;
-    const rule = (isSound ? present.get(bare) : undefined) ?? text;
+  for (const { need, text, bare, prewritten } of kept) {
+    if (need === undefined || isNeeded(need) || prewritten) continue;
+    const rule = (isInOrder ? present.get(bare) : undefined) ?? text;
     editor.editRule("delete-rules", "delete-rule", chain, rule, { usedBy: { set: SETS[editor.family][need] } });
   }
 }
@@ -81,46 +82,48 @@ function planSharedChain(
 function planFrontEndRules(
   editor: TableEditor,
   chains: ReadonlySet<string>,
-  wanted: ReturnType<DesiredState["frontEndRules"]>,
-  findUsers: () => ReadonlyMap<string, RuleUsers>,
+  wanted: readonly KeyedRule[],
+  desired: DesiredState,
+  observed: ObservedState,
 ): void {
-  const byMatches = new Map(wanted.map((each) => [matchKey(each.rule.chain, each.rule.text), each]));
-  const missing = new Set(byMatches.values());
+  const byId = desired.frontEndRules(editor.family);
+  const missing = new Set(wanted);
+  let byMatch: ReadonlyMap<string, VirtualKey> | undefined;
   let users: ReadonlyMap<string, RuleUsers> | undefined;
   for (const chain of chains) {
     for (const held of editor.table.get(chain) ?? []) {
-      const match = byMatches.get(matchKey(chain, held));
-      if (match === undefined) {
-        const usedBy = (users ??= findUsers()).get(matchKey(chain, held));
+      const same = byId.get(`${chain} ${withoutComments(held)}`);
+      if (same && missing.delete(same)) continue;
+      const replaced = same
+        ? undefined
+        : (byMatch ??= new Map(wanted.map(({ key, rule }) => [rule.matchId, key]))).get(matchIdOf(chain, held));
+      if (replaced === undefined) {
+        const usedBy = (users ??= membersByRule(desired, observed, editor.family)).get(matchIdOf(chain, held));
         editor.editRule("delete-rules", "delete-rule", chain, held, { usedBy });
-      } else if (match.rule.text !== withoutComments(held)) {
-        const { key, service } = match.frontEnd;
-        editor.editRule("add-dnat-rules", "delete-rule", chain, held, { service, frontEnd: key });
-      } else if (!missing.delete(match)) editor.editRule("delete-rules", "delete-rule", chain, held);
+      } else
+        editor.editRule("add-dnat-rules", "delete-rule", chain, held, {
+          service: desired.ownerOf(replaced),
+          frontEnd: replaced,
+        });
     }
   }
   // Each goes on top of its chain.
-  for (const { frontEnd, rule } of [...missing].reverse()) {
+  for (const { key, rule } of [...missing].reverse()) {
     const step = rule.dnat ? "add-dnat-rules" : "add-rules";
-    editor.editRule(step, "insert-rule", rule.chain, rule.text, { service: frontEnd.service, frontEnd: frontEnd.key });
+    editor.editRule(step, "insert-rule", rule.chain, rule.text, { service: desired.ownerOf(key), frontEnd: key });
   }
 }
 
-/** Two rules with the same key take the same packets. */
-export function matchKey(chain: string, rule: Rule): string {
-  return `${chain} ${splitRule(rule)[0]}`;
-}
-
-/** The surplus members that the kernel still holds, by the `matchKey` of each rule that they rely on. */
+/** The surplus members that the kernel still holds, by the `matchId` of each rule that they rely on. */
 function membersByRule(desired: DesiredState, observed: ObservedState, family: Family): Map<string, RuleUsers> {
   const users = new Map<string, { set: KnownSet; members: Member[] }>();
   for (const [role, rulesOf] of RULES_OF_MEMBER) {
     const set = SETS[family][role];
     for (const member of observed.membersOf(set)?.entries() ?? []) {
       const id = desired.membersOf(set).has(member) ? undefined : parsePortMember(member);
-      for (const { chain, text } of id ? rulesOf(id) : []) {
-        const found = users.get(matchKey(chain, text)) ?? { set, members: [] };
-        users.set(matchKey(chain, text), found);
+      for (const { matchId } of id ? rulesOf(id) : []) {
+        const found = users.get(matchId) ?? { set, members: [] };
+        users.set(matchId, found);
         found.members.push(member);
       }
     }

@@ -22,12 +22,12 @@ export const NEVER: Overdue = () => false;
 const facility = "ipvs";
 
 /** What the slices still say of a real server that should get no new connections. */
-export type Standing = "serving" | "listed" | "gone";
+export type EndpointState = "serving" | "listed" | "gone";
 
 export interface Departing {
   readonly key: RealKey;
   readonly real: ObservedReal;
-  readonly standing: Standing;
+  readonly state: EndpointState;
 }
 
 export function sameSettings(a: VirtualServer, b: VirtualServer): boolean {
@@ -59,7 +59,9 @@ export function planFrontEnd(
 ): void {
   const { key, service } = frontEnd;
   const departing = held ? departingReals(frontEnd, held) : [];
-  const virtual = needsStandIn(frontEnd, departing, node) ? { ...frontEnd.virtual, scheduler: "rr" } : frontEnd.virtual;
+  const actions = departing.map((each) => departureOf(frontEnd.virtual.protocol, each, overdue(key, each.key)));
+  const drains = actions.some((action) => action !== "remove");
+  const virtual = needsStandIn(frontEnd, drains, node) ? { ...frontEnd.virtual, scheduler: "rr" } : frontEnd.virtual;
   const step = "add-servers";
   if (held === undefined) operations.push({ facility, kind: "add-virtual", step, service, key, virtual });
   else if (!sameSettings(held.virtual, virtual)) {
@@ -79,17 +81,17 @@ export function planFrontEnd(
   }
   for (const operation of drained) operations.push(operation);
 
-  for (const each of departing) {
+  for (const [index, each] of departing.entries()) {
     const { real: from } = each;
-    const fate = fateOf(virtual.protocol, each, overdue(key, each.key));
+    const action = actions[index];
     const real = { key: each.key, address: from.address, port: from.port, weight: 0 };
     const common = { facility, step: "drain-reals", service, key, virtual, real, from } as const;
-    if (fate === "drain") operations.push({ kind: "update-real", ...common });
-    else if (fate !== "wait") {
+    if (action === "drain") operations.push({ kind: "update-real", ...common });
+    else if (action !== "wait") {
       operations.push({
         kind: "delete-real",
         ...common,
-        ifIdle: fate === "remove-if-idle",
+        ifIdle: action === "remove-if-idle",
         connections: openConnections(from),
       });
     }
@@ -97,9 +99,9 @@ export function planFrontEnd(
 }
 
 /** `dh` refuses every client while the real server that it hashes to has weight 0, so `rr` stands in meanwhile. */
-export function needsStandIn({ virtual, reals }: FrontEnd, departing: readonly Departing[], node: NodeFacts): boolean {
+export function needsStandIn({ virtual, reals }: FrontEnd, drains: boolean, node: NodeFacts): boolean {
   if (virtual.scheduler !== "dh" || node.settings.semantics === "compatible") return false;
-  return departing.length > 0 || reals.some(({ weight }) => weight === 0);
+  return drains || reals.some(({ weight }) => weight === 0);
 }
 
 export function planRemoval(
@@ -111,7 +113,7 @@ export function planRemoval(
   const counts = Array.from(held.reals.values(), openConnections);
   const open = counts.includes(undefined) ? undefined : counts.reduce<number>((sum, count = 0) => sum + count, 0);
   const reals = [...held.reals.keys()].sort();
-  // Conntrack carries a translated connection past IPVS, so deleting a spare port cuts none.
+  // Only the first packet of a translated connection needs the virtual server, so deleting a spare port cuts none.
   const [step, connections] = observed.isSparePort(virtual)
     ? (["delete-addresses", 0] as const)
     : (["delete-virtuals", open] as const);
@@ -124,26 +126,26 @@ export function departingReals(frontEnd: FrontEnd, held: ObservedVirtual): Depar
   for (const { key } of frontEnd.reals) if (held.reals.has(key)) kept++;
   if (kept === held.reals.size) return [];
 
-  const standings = new Map<RealKey, Standing | "selected">();
+  const states = new Map<RealKey, EndpointState | "selected">();
   for (const candidate of frontEnd.candidates)
-    standings.set(candidate.key, keepsFlows(candidate, frontEnd.reach) ? "serving" : "listed");
-  for (const { key } of frontEnd.reals) standings.set(key, "selected");
+    states.set(candidate.key, keepsFlows(candidate, frontEnd.reach) ? "serving" : "listed");
+  for (const { key } of frontEnd.reals) states.set(key, "selected");
   const departing: Departing[] = [];
   for (const [key, real] of held.reals) {
-    const standing = standings.get(key) ?? "gone";
-    if (standing !== "selected") departing.push({ key, real, standing });
+    const state = states.get(key) ?? "gone";
+    if (state !== "selected") departing.push({ key, real, state });
   }
   return departing.sort((a, b) => (a.key < b.key ? -1 : 1));
 }
 
-function fateOf(
+function departureOf(
   protocol: Protocol,
-  { real, standing }: Departing,
+  { real, state }: Departing,
   overdue: boolean,
 ): "remove" | "remove-if-idle" | "drain" | "wait" {
   // These flows end only by timeout, so a chatty client would stay pinned to a dead pod.
-  if (protocol !== "TCP" && standing !== "serving") return "remove";
-  if (standing === "gone" && overdue) return "remove";
+  if (protocol !== "TCP" && state !== "serving") return "remove";
+  if (state === "gone" && overdue) return "remove";
   const open = openConnections(real);
   if (real.weight === 0) return open === 0 ? "remove" : "wait";
   // A count of zero proves nothing while new connections can still arrive.

@@ -80,7 +80,7 @@ export function planCleanup(observed: ObservedState, node: NodeFacts): Teardown 
 
 /**
  * Binds every external address, restores the sets' sizes and removes our extras. Connections that DNAT has translated
- * last, because conntrack carries them past IPVS. If an address must not be bound, nothing is changed.
+ * last, because only their first packet needed the rules. If an address must not be bound, nothing is changed.
  */
 export function planHandback(observed: ObservedState, node: NodeFacts): Teardown {
   const addresses = unboundAddresses(observed).filter((address) => !node.hostAddresses.includes(address));
@@ -110,8 +110,9 @@ export function planHandback(observed: ObservedState, node: NodeFacts): Teardown
     for (const { table, name, rules: known = [] } of sharedChains(node, editor.family)) {
       const rules = table === editor.name && !isExtra(name) ? (editor.table.get(name) ?? []) : [];
       const extras = known.filter(({ need }) => need && SETS[editor.family][need].own).map(({ bare }) => bare);
-      const isKept = (bare: Rule): boolean => !extras.includes(bare) && !bare.split(" ").some(isExtra);
-      const kept = rules.filter((rule) => isKept(withoutComments(rule)));
+      const namesOurSet = (rule: Rule): boolean =>
+        [...observed.sets.keys()].some((set) => isExtra(set) && namesSet(rule, set));
+      const kept = rules.filter((rule) => !extras.includes(withoutComments(rule)) && !namesOurSet(rule));
       if (kept.length < rules.length) editor.setChain("delete-rules", name, rules, kept);
     }
     for (const [chain, rule] of editor.ourJumps()) {

@@ -20,8 +20,8 @@ export class Backlog {
     return this.fresh.isEmpty && this.bulk.isEmpty && this.current.isEmpty;
   }
 
-  /** Part of some bulk has been taken. Bookkeeping that costs as much as the whole can wait for the rest. */
-  get isMidway(): boolean {
+  /** More passes follow at once, so a pass can leave to the last of them what would cost as much as all the bulk. */
+  get isInBulk(): boolean {
     return !this.current.isEmpty;
   }
 

@@ -39,7 +39,7 @@ export class Drains {
 
   /** `address` is the front end's, if it stays local only for the connections that are open. */
   update(key: VirtualKey, frontEnd: FrontEnd | undefined, departing: readonly Departing[], address?: Address): void {
-    const gone = departing.filter(({ standing }) => standing === "gone").map((each) => each.key);
+    const gone = departing.filter(({ state }) => state === "gone").map((each) => each.key);
     if (this.settings.semantics === "strict") this.noteTerminating(key, frontEnd, gone);
     const before = this.drains.get(key);
     before?.cancelDeadline?.();

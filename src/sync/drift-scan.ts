@@ -5,7 +5,7 @@ import { KNOWN_SETS } from "../desired/sets.js";
 import type { DesiredState } from "../desired/state.js";
 import type { KernelReader } from "../kernel/kernel.js";
 import { virtualKey, type VirtualKey } from "../model/ipvs.js";
-import { FWMARK_TABLE, LOCAL_TABLE, SERVICE_DEVICE } from "../model/network.js";
+import { LOCAL_TABLE, SERVICE_DEVICE } from "../model/network.js";
 import type { ObservedState, ObservedVirtual } from "../plan/observed.js";
 import type { Facility } from "../plan/operation.js";
 import { Presence } from "../plan/presence.js";
@@ -45,13 +45,13 @@ export class DriftScan {
 
   /** Call between passes. False if the findings are unsafe to act on, and another scan is due. */
   adopt(scope: Scope, found: (facility: Facility, entries: number) => void): boolean {
-    const sound = this.setsWereRead && this.sharedRevision === this.observed.sharedRevision;
-    for (const [facility, adoption] of sound ? this.adoptions : []) {
+    const isUsable = this.setsWereRead && this.sharedRevision === this.observed.sharedRevision;
+    for (const [facility, adoption] of isUsable ? this.adoptions : []) {
       const entries = adoption(scope);
       if (entries > 0) found(facility, entries);
     }
     for (const presence of this.journalled) presence.stopJournal();
-    return sound;
+    return isUsable;
   }
 
   private readonly readLinks = async (): Promise<void> => {
@@ -73,18 +73,14 @@ export class DriftScan {
   private readonly readRouting = async (): Promise<void> => {
     const { desired, observed, reader } = this;
     observed.nextHops = await reader.routing.listNextHops();
-    const read = async (table: number, believed: Presence): Promise<void> => {
-      const changed = this.journal(believed);
-      const { rules, localAddresses } = await reader.routing.readTable(table);
-      const correct = await this.compare(believed, changed, localAddresses);
-      const adoption: Adoption = (scope) => {
-        if (table === FWMARK_TABLE) observed.markRules = rules;
-        return correct((address) => scope.addAddress(address));
-      };
-      this.adoptions.push(["routing", adoption]);
-    };
-    if (desired.routed.size + observed.routed.size > 0) await read(LOCAL_TABLE, observed.routed);
-    if (observed.markRules.length + observed.fwmarkRoutes.size > 0) await read(FWMARK_TABLE, observed.fwmarkRoutes);
+    if (desired.routed.size + observed.routed.size === 0) return;
+    const changed = this.journal(observed.routed);
+    const correct = await this.compare(
+      observed.routed,
+      changed,
+      (await reader.routing.readTable(LOCAL_TABLE)).localAddresses,
+    );
+    this.adoptions.push(["routing", (scope) => correct((address) => scope.addAddress(address))]);
   };
 
   private readonly readServers = async (): Promise<void> => {

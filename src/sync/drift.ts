@@ -50,10 +50,10 @@ export class DriftChecks {
     const scan = this.state;
     if (typeof scan === "string") return false;
     const { reconciler, clock } = this;
-    const sound = scan.adopt(reconciler.backlog.bulk, (facility, entries) =>
+    const isUsable = scan.adopt(reconciler.backlog.bulk, (facility, entries) =>
       this.observer.driftFound?.(facility, entries),
     );
-    if (sound) reconciler.inspect(scan.candidates);
+    if (isUsable) reconciler.inspect(scan.candidates);
 
     this.state = "idle";
     this.durationMs = clock.now() - this.startedAt;
@@ -64,7 +64,7 @@ export class DriftChecks {
     this.failures = scan.errors.length > 0 ? this.failures + 1 : 0;
     if (this.failures > 0) this.scheduleAt(clock.now() + retryDelay(this.failures) + this.durationMs);
     else this.waitingSince = undefined;
-    if (this.wantedSoon || (!sound && this.failures === 0)) this.soon();
+    if (this.wantedSoon || (!isUsable && this.failures === 0)) this.soon();
     this.wantedSoon = false;
     return true;
   }
@@ -95,7 +95,7 @@ export class DriftChecks {
     for (const error of scan.errors) {
       this.observer.failed?.({ service: undefined, error: asKernelError(error, "drift check"), rulesOf: undefined });
     }
-    // Servers are better repaired once their rules have been seen, but not at any price.
+    // A firewall reload takes rules and servers together, and the gate must know of both. A hung iptables-save may not stop the repair.
     const patience = new AbortController();
     await Promise.race([this.checkRules(), sleep(this.clock, RULES_PATIENCE_MS, patience.signal)]);
     patience.abort();

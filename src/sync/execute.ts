@@ -10,16 +10,16 @@ export interface Execution extends Outcome {
   readonly blocked: { readonly operation: Operation; readonly condition: Condition }[];
 }
 
-/** `inspect` gives the state as it stands now. Rules are only started here. */
+/** `prerequisites` gives the state as it stands now. Rules are only started here. */
 export async function execute(
   kernel: Kernel,
   workers: readonly IptablesWorker[],
   operations: readonly Operation[],
-  inspect: () => Prerequisites,
+  prerequisites: () => Prerequisites,
 ): Promise<Execution> {
   const result: Execution = { applied: [], refused: [], blocked: [] };
   for (const batch of bySteps(operations)) {
-    const state = inspect();
+    const state = prerequisites();
     const rules: OperationOf<"iptables">[] = [];
     const writes: Operation[] = [];
     for (const operation of batch) {

@@ -1,7 +1,9 @@
 // Clears the conntrack entries that would pin a client to a dead end. It runs beside the passes.
-// For TCP that takes DNAT: conntrack carries a translated connection past IPVS, so deleting its real server ends nothing.
+// That includes TCP after DNAT: IPVS writes its real server into the conntrack entry, and DNAT then sends later packets
+// straight there, so deleting the real server ends nothing.
 import { keepsFlows } from "../desired/endpoints.js";
 import { usesDnat, type FrontEnd } from "../desired/front-end.js";
+import { isInCluster } from "../desired/node.js";
 import { KNOWN_SETS, parsePortMember } from "../desired/sets.js";
 import type { DesiredState } from "../desired/state.js";
 import type { Conntrack, Flow } from "../kernel/conntrack/interface.js";
@@ -52,8 +54,10 @@ export class FlowCleaner {
       const terminated = before?.candidates.filter((each) => each.endpoint.terminating && !listed.has(each.key));
       for (const real of terminated ?? []) this.request(virtual).ended.add(real.key);
     } else {
-      const serving = servingKeys(frontEnd);
-      if (!before || [...servingKeys(before)].some((real) => !serving.has(real))) this.request(virtual);
+      const serving = servingKeys(frontEnd, "cluster");
+      const hasLost =
+        before?.reach !== frontEnd.reach || [...servingKeys(before, "cluster")].some((real) => !serving.has(real));
+      if (hasLost) this.request(virtual);
     }
   }
 
@@ -71,6 +75,9 @@ export class FlowCleaner {
     } else if (operation.kind === "add-member" && KNOWN_SETS.get(operation.set)?.role !== "loopBack") {
       const id = operation.member.includes(",tcp:") ? undefined : parsePortMember(operation.member);
       if (id && observed.virtuals.has(virtualKey(id))) look(id);
+    } else if (operation.kind === "delete-member" && KNOWN_SETS.get(operation.set)?.effect === "dnat") {
+      const id = parsePortMember(operation.member);
+      if (id && !desired.frontEnd(virtualKey(id))) this.request(id).all = true;
     } else if (operation.kind === "insert-rule") look(desired.frontEnd(operation.frontEnd ?? "")?.virtual);
     else if (operation.kind === "bind-address" || operation.kind === "add-local-route") {
       for (const { virtual } of desired.frontEndsAt(operation.address)) look(virtual);
@@ -131,18 +138,21 @@ export class FlowCleaner {
     const destinations = Array.from(batch.values(), ({ id }) => id);
     const family = familyOf(address);
     const startedAt = this.clock.now();
-    const serving = new WeakMap<FrontEnd, Set<RealKey>>();
+    const serving = new WeakMap<FrontEnd, Record<"here" | "anywhere", Set<RealKey>>>();
     // Judged by what is desired now, so that a flow to an endpoint added during the dump survives.
-    const isStale = ({ destination, replySource }: Flow): boolean => {
+    const isStale = ({ source, destination, replySource }: Flow): boolean => {
       const key = virtualKey({ protocol, ...destination });
       const request = batch.get(key);
       if (request?.all || request?.ended.has(realKey(replySource))) return true;
       if (protocol === "TCP") return false;
       const frontEnd = this.desired.frontEnd(key);
       if (frontEnd === undefined) return realKey(replySource) !== realKey(destination);
-      const keys = serving.get(frontEnd) ?? servingKeys(frontEnd);
+      const keys = serving.get(frontEnd) ?? { here: servingKeys(frontEnd), anywhere: servingKeys(frontEnd, "cluster") };
       serving.set(frontEnd, keys);
-      return !keys.has(realKey(replySource));
+      const reachesAll =
+        frontEnd.needs.includes("inCluster") &&
+        (source.address === destination.address || isInCluster(this.desired.node, source.address) !== false);
+      return !keys[reachesAll ? "anywhere" : "here"].has(realKey(replySource));
     };
 
     let deleted = 0;
@@ -157,8 +167,8 @@ export class FlowCleaner {
   }
 }
 
-/** The endpoints that flows may stay on. Pods and the node reach a Local front end's remote ones too, by DNAT. */
-function servingKeys({ candidates, reals, reach, needs }: FrontEnd): Set<RealKey> {
-  const serving = candidates.filter((each) => keepsFlows(each, needs.includes("inCluster") ? "cluster" : reach));
-  return new Set([...serving, ...reals].map(({ key }) => key));
+/** The endpoints that flows may stay on. */
+function servingKeys(frontEnd: FrontEnd, reach = frontEnd.reach): Set<RealKey> {
+  const serving = frontEnd.candidates.filter((each) => keepsFlows(each, reach));
+  return new Set([...serving, ...frontEnd.reals].map(({ key }) => key));
 }

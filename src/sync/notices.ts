@@ -1,6 +1,8 @@
 // Tells the observer of each warning and health-check change once.
+import { isOnClusterIp, type FrontEnd } from "../desired/front-end.js";
 import type { DesiredState } from "../desired/state.js";
 import type { ServiceKey } from "../model/objects.js";
+import type { Prerequisites } from "../plan/prerequisites.js";
 import type { SyncObserver } from "./observer.js";
 
 export class Notices {
@@ -20,12 +22,16 @@ export class Notices {
     else this.warned.set(service, new Set(warnings.map(({ message }) => message)));
   }
 
-  /** A balancer may be told to go away at once, but is invited only when the Service is programmed. */
-  announceHealthCheck(service: ServiceKey, programmed: boolean): void {
-    const check = this.desired.services.get(service)?.healthCheck;
+  /** A balancer may be told to go away at once, but is invited only when its traffic would reach an endpoint. */
+  announceHealthCheck(service: ServiceKey, state: Prerequisites): void {
+    const { healthCheck: check, frontEnds = [] } = this.desired.services.get(service) ?? {};
+    const isDown = (each: FrontEnd): boolean =>
+      !isOnClusterIp(each) &&
+      this.desired.frontEnd(each.key) === each &&
+      (state.hasBackend(each) ?? state.isDelivered(each)) !== undefined;
     const text = check && JSON.stringify(check);
     const invites = Object.values(check?.localEndpoints ?? {}).some((count) => count > 0);
-    if (text === this.healthChecks.get(service) || (invites && !programmed)) return;
+    if (text === this.healthChecks.get(service) || (invites && frontEnds.some(isDown))) return;
     if (text === undefined) this.healthChecks.delete(service);
     else this.healthChecks.set(service, text);
     this.observer.healthCheckChanged?.(service, check);

@@ -17,7 +17,7 @@ import type { Clock } from "../support/clock.js";
 import { Backlog } from "./backlog.js";
 import { Blocked } from "./blocked.js";
 import { Drains } from "./drains.js";
-import { execute } from "./execute.js";
+import { execute, type Execution } from "./execute.js";
 import { FlowCleaner } from "./flows.js";
 import { IptablesWorker, type WorkerListener } from "./iptables-worker.js";
 import type { SyncObserver } from "./observer.js";
@@ -29,6 +29,8 @@ import { asKernelError, type Refusal } from "./write.js";
 export const PASS_LIMIT = 5000;
 /** Besides its real servers, a new front end has a virtual server, an address and members. */
 const FRONT_END_COST = 5;
+/** Testing more after each pass would make a start slow down with the square of the number of Services. */
+const MOST_CONDITIONS_IN_BULK = 1000;
 
 /** The kernel is not as we believed, so more may be amiss than this one entry. */
 const SURPRISES: ReadonlySet<KernelErrorCode> = new Set(["not-found", "exists", "full", "in-use"]);
@@ -36,7 +38,7 @@ const SURPRISES: ReadonlySet<KernelErrorCode> = new Set(["not-found", "exists", 
 const SYSTEMIC: ReadonlySet<KernelErrorCode> = new Set(["timeout", "interrupted"]);
 
 /** What a pass needs from whoever schedules it. */
-export interface Scheduler {
+export interface PassOwner {
   /** There is work for another pass. */
   wake(): void;
   scanSoon(): void;
@@ -62,7 +64,7 @@ export class Reconciler {
     readonly desired: DesiredState,
     private readonly clock: Clock,
     private readonly observer: SyncObserver,
-    private readonly scheduler: Scheduler,
+    private readonly owner: PassOwner,
     private readonly limit = PASS_LIMIT,
   ) {
     const observed = (this.observed = new ObservedState(kernel.families));
@@ -72,7 +74,7 @@ export class Reconciler {
     this.backlog = new Backlog(limit, costOf);
     this.retries = new Retries(clock, (scope) => {
       scope.moveTo(this.backlog.bulk);
-      scheduler.wake();
+      owner.wake();
     });
     this.flows = new FlowCleaner(kernel.conntrack, desired, clock, observer);
     this.drains = new Drains(clock, desired.node.settings, (keys) => this.inspect(keys));
@@ -86,48 +88,40 @@ export class Reconciler {
       this.toInspect.add(key);
       this.backlog.bulk.addVirtual(key);
     }
-    if (this.toInspect.size > 0) this.scheduler.wake();
+    if (this.toInspect.size > 0) this.owner.wake();
   }
 
   /** Returns what the kernel acknowledged, including rules that landed since the last pass. */
   async pass(): Promise<Operation[]> {
-    const { desired, observed, backlog, blocked, clock } = this;
+    const { observed, backlog, blocked } = this;
     const scope = backlog.take();
     const endRetries = this.retries.beginPass();
     await this.reread(scope);
     const { operations, postponed } = limitPerVirtual(this.plan(scope), this.limit);
-
-    const inspect = (): Prerequisites => new Prerequisites(desired, observed, this.drains.overdue);
     const rulesApplied = this.rulesApplied.splice(0);
-    const result = await execute(this.kernel, this.workers, operations, inspect);
-    const applied = rulesApplied.concat(result.applied);
+    const result = await execute(this.kernel, this.workers, operations, this.prerequisites);
 
-    const unfinished = new Set<VirtualKey>();
     for (const refusal of result.refused) this.refused(refusal);
-    for (const { operation, condition } of result.blocked) {
-      // A virtual server is planned whole, so its first blocked write stands for the rest.
-      if (operation.facility === "ipvs" && unfinished.size === unfinished.add(operation.key).size) continue;
-      if (operation.facility === "links" || operation.facility === "routing")
-        operation.drains?.forEach(this.noteDrains);
-      const test = (state: Prerequisites): Unmet => firstUnmet(operation, state);
-      blocked.add(condition, { entry: entryOf(operation), service: operation.service, test }, clock.now());
-    }
-    const state = inspect();
+    const unfinished = this.fileBlocked(result.blocked);
+    const state = this.prerequisites();
     for (const [key, service] of scope.virtuals) {
       this.noteDrains(key);
       if (unfinished.has(key) || observed.virtuals.get(key)?.doubtful) continue;
       if (postponed.has(key)) backlog.bulk.addVirtual(key, service);
       else this.finish(key, state);
     }
+    const applied = rulesApplied.concat(result.applied);
     for (const operation of applied) this.flows.notice(operation, observed);
     this.flows.start();
 
-    const isTooMany = backlog.isMidway && blocked.conditions * FRONT_END_COST > this.limit;
-    const woken = !isTooMany && blocked.wake(state, backlog.bulk);
+    const wakesLater = backlog.isInBulk && blocked.conditions > MOST_CONDITIONS_IN_BULK;
+    const woken = !wakesLater && blocked.wake(state, backlog.bulk);
     endRetries(backlog.holding());
-    if (woken || !backlog.isEmpty) this.scheduler.wake();
+    if (woken || !backlog.isEmpty) this.owner.wake();
     return applied;
   }
+
+  readonly prerequisites = (): Prerequisites => new Prerequisites(this.desired, this.observed, this.drains.overdue);
 
   async stop(): Promise<void> {
     for (const part of [this.retries, this.drains, ...this.workers]) part.stop();
@@ -177,17 +171,34 @@ export class Reconciler {
   private plan(scope: Scope): Operation[] {
     const { desired, observed } = this;
     completeFrontEnds(desired, observed, scope);
-    // A worker that is busy, or is set reading here, asks for another pass when it has finished.
-    const workers = this.workers.filter(({ family }) => scope.rules.has(family));
-    const ready = workers.filter(
-      (worker) => worker.prepare(tablesInUse(desired, observed, worker.family)) || !scope.rules.delete(worker.family),
-    );
+    for (const worker of this.workers) {
+      const { family } = worker;
+      // A worker that is busy, or is set reading here, asks for another pass when it has finished.
+      if (scope.rules.has(family) && !worker.prepare(tablesInUse(desired, observed, family)))
+        scope.rules.delete(family);
+    }
     this.blocked.remove(scope);
     const operations = planScope(desired, observed, scope, this.drains.overdue);
-    for (const worker of ready) worker.review(operations);
+    for (const worker of this.workers) if (scope.rules.has(worker.family)) worker.review(operations);
     for (const key of scope.virtuals.keys()) if (desired.frontEnd(key)) observed.ours.add(key);
     for (const each of operations) if (each.kind === "delete-virtual") observed.ours.add(each.key);
     return operations;
+  }
+
+  /** Returns the virtual servers that have a blocked write. Each is planned whole, so its first stands for the rest. */
+  private fileBlocked(blocked: Execution["blocked"]): Set<VirtualKey> {
+    const virtuals = new Set<VirtualKey>();
+    for (const { operation, condition } of blocked) {
+      if (operation.facility === "ipvs") {
+        if (virtuals.has(operation.key)) continue;
+        virtuals.add(operation.key);
+      }
+      if (operation.facility === "links" || operation.facility === "routing")
+        operation.drains?.forEach(this.noteDrains);
+      const test = (state: Prerequisites): Unmet => firstUnmet(operation, state);
+      this.blocked.add(condition, { entry: entryOf(operation), service: operation.service, test }, this.clock.now());
+    }
+    return virtuals;
   }
 
   private readonly noteDrains = (key: VirtualKey): void => {
@@ -214,7 +225,7 @@ export class Reconciler {
     if (unmet) this.blocked.add(unmet, { entry: { kind: "virtual", key }, service, test }, this.clock.now());
     // Keep one copy of each in memory rather than two, and no connection counts to go stale.
     if (sameSettings(held.virtual, virtual)) held.virtual = virtual;
-    else if (!needsStandIn(frontEnd, departingReals(frontEnd, held), desired.node))
+    else if (!needsStandIn(frontEnd, departingReals(frontEnd, held).length > 0, desired.node))
       backlog.bulk.addVirtual(key, service);
     if (!keepsLocal(frontEnd, desired, observed)) for (const real of reals) held.reals.set(real.key, real);
     this.flows.review(frontEnd);
@@ -227,27 +238,23 @@ export class Reconciler {
       (operation.kind === "create-set" && KNOWN_SETS.get(operation.spec.name)?.own === false);
     const first = this.retries.fail(entry, operation.service, isForAll || SYSTEMIC.has(error.code));
     const isSettings = operation.kind === "add-virtual" || operation.kind === "update-virtual";
-    if (
-      error.code === "unknown-scheduler" &&
-      isSettings &&
-      this.scheduler.schedulerMissing(operation.virtual.scheduler)
-    )
+    if (error.code === "unknown-scheduler" && isSettings && this.owner.schedulerMissing(operation.virtual.scheduler))
       return;
     if (!first) return;
-    if (SURPRISES.has(error.code) || entry.kind === "shared") this.scheduler.scanSoon();
+    if (SURPRISES.has(error.code) || entry.kind === "shared") this.owner.scanSoon();
     this.observer.failed?.({ service: operation.service, error, rulesOf: undefined });
   }
 
   private readonly listener: WorkerListener = {
     done: (family, applied) => {
       this.rulesApplied = this.rulesApplied.concat(applied);
-      // Planning rules costs as much as there are, so the step after a write waits for the bulk that is under way.
+      // A family's rules are planned whole. During bulk, doing that after every write would take most of the time.
       this.backlog[applied.length > 0 ? "bulk" : "fresh"].rules.add(family);
-      this.scheduler.wake();
+      this.owner.wake();
     },
     failed: (family, error, refused) => {
       // A set that a rule names may have been destroyed.
-      if (refused.length > 0 && error.code !== "busy" && error.code !== "timeout") this.scheduler.scanSoon();
+      if (refused.length > 0 && error.code !== "busy" && error.code !== "timeout") this.owner.scanSoon();
       const services = new Set(refused.map(({ service }) => service));
       const [service] = services.size === 1 ? services : [];
       this.observer.failed?.({ service, error, rulesOf: refused.length > 0 ? family : undefined });

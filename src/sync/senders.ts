@@ -1,9 +1,9 @@
 // Finds the balancers' addresses that another host sends from. Routing drops such packets while the address is local.
 import { SETS } from "../desired/sets.js";
-import { podMatch } from "../desired/node.js";
+import { isInCluster } from "../desired/node.js";
 import type { DesiredState } from "../desired/state.js";
 import type { Kernel } from "../kernel/kernel.js";
-import { cidrContains, familyOf, type Address } from "../model/address.js";
+import { familyOf, type Address } from "../model/address.js";
 import { PROTOCOLS, realKey } from "../model/ipvs.js";
 import type { Cancel, Clock } from "../support/clock.js";
 
@@ -69,10 +69,7 @@ export class Senders {
   private async hasOutsideClients(address: Address): Promise<boolean> {
     const { node, routed } = this.desired;
     const family = familyOf(address);
-    const pods = podMatch(node, family);
-    const podCidrs = pods?.kind === "source" ? [pods.cidr, ...node.podCidrs] : node.podCidrs;
-    const isInside = (source: Address): boolean =>
-      source === address || node.hostAddresses.includes(source) || podCidrs.some((cidr) => cidrContains(cidr, source));
+    const isInside = (source: Address): boolean => source === address || isInCluster(node, source) === true;
     const virtuals = this.desired.frontEndsOf(routed, address).map(({ virtual }) => virtual);
     for (const protocol of PROTOCOLS) {
       const destinations = virtuals.filter((virtual) => virtual.protocol === protocol);

@@ -79,12 +79,12 @@ export class Syncer {
       nodeFacts(cluster, { families: kernel.families, addresses: [], gateways: [] }, settings),
     );
     this.notices = new Notices(this.desired, observer);
-    const scheduler = {
+    const owner = {
       wake: this.wake,
       scanSoon: () => this.drift.soon(),
       schedulerMissing: (name: string) => this.learnSchedulerMissing(name),
     };
-    this.reconciler = new Reconciler(kernel, this.desired, clock, observer, scheduler, options.passLimit);
+    this.reconciler = new Reconciler(kernel, this.desired, clock, observer, owner, options.passLimit);
     this.senders = new Senders(kernel, this.desired, clock, () => this.learnFacts());
     this.drift = new DriftChecks(kernel, this.reconciler, options.syncPeriodMs, clock, observer, this.wake);
   }
@@ -226,7 +226,7 @@ export class Syncer {
     if (this.drift.adopt()) this.factsAreStale = true;
     this.passWanted = false;
     const changed = await this.recompute(isFirst);
-    if (isFirst) this.takeStock();
+    if (isFirst) this.markLeftovers();
     const applied = await reconciler.pass();
     this.senders.start();
     if (this.ready && applied.some(({ kind }) => kind === "add-local-route")) void this.rereadNextHops();
@@ -234,7 +234,7 @@ export class Syncer {
   }
 
   /** A node port on an old address is known by its Service's other virtual servers, which an earlier pass may delete. */
-  private takeStock(): void {
+  private markLeftovers(): void {
     const { desired, observed, backlog } = this.reconciler;
     const isOurs = ownership(observed, desired.node, desired.bound);
     for (const [key, held] of observed.virtuals) if (!desired.frontEnd(key) && isOurs(held)) observed.ours.add(key);
@@ -249,22 +249,24 @@ export class Syncer {
     for (const [reason, services] of blocked.servicesByReason())
       if (reason !== "connections") for (const key of services) behind.add(key);
     const isQueued = backlog.holding();
+    const state = reconciler.prerequisites();
     const programmed: ServiceKey[] = [];
-    for (const key of backlog.isMidway ? changed : this.unprogrammed) {
-      const isDone = !behind.has(key) && !isQueued(key);
-      this.notices.announceHealthCheck(key, isDone);
-      if (isDone && this.unprogrammed.delete(key)) programmed.push(key);
+    for (const key of backlog.isInBulk ? changed : this.unprogrammed) {
+      this.notices.announceHealthCheck(key, state);
+      if (!behind.has(key) && !isQueued(key) && this.unprogrammed.delete(key)) programmed.push(key);
     }
     const waits = blocked.newlyLasting(clock.now());
     if (waits.length > 0) this.observer.waiting?.(waits);
 
     const hasUsualRules = (family: Family): boolean =>
       coverageOf(desired, observed, family).missing.every(({ need }) => need !== undefined && SETS[family][need].own);
-    const sound = retries.troubledSince === undefined && observed.families.every(hasUsualRules);
+    const sharedStateIsIn = retries.troubledSince === undefined && observed.families.every(hasUsualRules);
     // A few bad Services must not halt a rollout. A version under which most fail must.
-    const mostWork = behind.size * 2 <= desired.services.size && (behind.size === 0 || this.failingObjects > 0);
-    this.ready ||= sound && mostWork && backlog.isEmpty;
-    if (sound) this.lastSyncedAt = clock.now();
+    const mostWork =
+      behind.size * 2 <= desired.services.size &&
+      (this.failingObjects > 0 || !reconciler.workers.some(({ isBusy }) => isBusy));
+    this.ready ||= sharedStateIsIn && mostWork && backlog.isEmpty;
+    if (sharedStateIsIn) this.lastSyncedAt = clock.now();
     this.workingSince = undefined;
     this.observer.passEnded?.({ startedAt, endedAt: clock.now(), applied, programmed });
   }

@@ -20,11 +20,6 @@ export interface Outcome {
 }
 
 type IdleRemoval = Extract<Operation, { kind: "delete-real" }>;
-type Resize = Extract<Operation, { kind: "resize-set" }>;
-type Batches = { [Kind in Facility]: Exclude<OperationOf<Kind>, Resize>[] } & {
-  idleRemovals: IdleRemoval[];
-  resizes: Resize[];
-};
 
 /** Applies a whole plan in order, and throws at the end of the first step in which the kernel refused anything. */
 export async function applyPlan(kernel: Kernel, operations: readonly Operation[]): Promise<void> {
@@ -43,14 +38,32 @@ export async function write(kernel: Kernel, operations: readonly Operation[]): P
   ): Promise<void> => {
     if (batch.length > 0) await attempt(batch, () => action(batch), outcome);
   };
-  const { ipvs, idleRemovals, ipset, resizes, iptables, links, routing } = sort(operations);
-  await send(links, (batch) => kernel.links.apply(batch));
-  await send(routing, (batch) => kernel.routing.apply(batch));
-  await send(ipset, (batch) => kernel.ipset.apply(batch));
-  for (const each of resizes) await send([each], () => resize(kernel, each.spec).then(() => []));
-  await send(iptables, (batch) => kernel.iptables.apply(batch).then(() => []));
-  await send(ipvs, (batch) => kernel.ipvs.apply(batch));
-  if (idleRemovals.length > 0) await removeIfIdle(kernel, idleRemovals, outcome);
+  // The compiler asks for every facility here, and they are written in this order.
+  const senders: { [Kind in Facility]: (batch: OperationOf<Kind>[]) => Promise<void> } = {
+    links: (batch) => send(batch, (writes) => kernel.links.apply(writes)),
+    routing: (batch) => send(batch, (writes) => kernel.routing.apply(writes)),
+    iptables: (batch) => send(batch, (writes) => kernel.iptables.apply(writes).then(() => [])),
+    async ipset(batch) {
+      await send(
+        batch.filter((each) => each.kind !== "resize-set"),
+        (writes) => kernel.ipset.apply(writes),
+      );
+      for (const each of batch)
+        if (each.kind === "resize-set") await send([each], () => resize(kernel, each.spec).then(() => []));
+    },
+    async ipvs(batch) {
+      const isIdleRemoval = (each: Operation): each is IdleRemoval => each.kind === "delete-real" && each.ifIdle;
+      await send(
+        batch.filter((each) => !(each.kind === "delete-real" && each.ifIdle)),
+        (writes) => kernel.ipvs.apply(writes),
+      );
+      if (batch.some(isIdleRemoval)) await removeIfIdle(kernel, batch.filter(isIdleRemoval), outcome);
+    },
+  };
+  for (const facility of Object.keys(senders) as Facility[]) {
+    const batch = operations.filter((each) => each.facility === facility);
+    if (batch.length > 0) await senders[facility](batch as never[]);
+  }
   return outcome;
 }
 
@@ -58,31 +71,6 @@ export function asKernelError(error: unknown, operation: string): KernelError {
   return error instanceof KernelError
     ? error
     : new KernelError("failed", operation, messageOf(error), { cause: error });
-}
-
-function sort(operations: readonly Operation[]): Batches {
-  const batches: Batches = { ipvs: [], idleRemovals: [], ipset: [], resizes: [], iptables: [], links: [], routing: [] };
-  for (const each of operations) {
-    switch (each.facility) {
-      case "ipvs":
-        if (each.kind === "delete-real" && each.ifIdle) batches.idleRemovals.push(each);
-        else batches.ipvs.push(each);
-        break;
-      case "ipset":
-        if (each.kind === "resize-set") batches.resizes.push(each);
-        else batches.ipset.push(each);
-        break;
-      case "iptables":
-        batches.iptables.push(each);
-        break;
-      case "links":
-        batches.links.push(each);
-        break;
-      case "routing":
-        batches.routing.push(each);
-    }
-  }
-  return batches;
 }
 
 /** Sorts a batch into the outcome, and returns what was acknowledged. */

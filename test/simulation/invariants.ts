@@ -124,9 +124,7 @@ export class Invariants {
     const frontEnd = isDrain ? desired.frontEnd(virtualKey(write.virtual)) : undefined;
     const isBacked = frontEnd?.reals.length && this.hasBackend(frontEnd.key) && !(this.netlinkDamaged && this.unaware);
     this.backedBefore = isBacked ? frontEnd.key : undefined;
-    const targets = [...this.told.values()].filter(
-      (target) => mayAffect(write, target) && this.answersFor(write, target),
-    );
+    const targets = [...this.told.values()].filter((target) => mayAffect(write, target) && this.answersFor(write));
     this.safeBefore = targets.flatMap((target) =>
       target.clients
         .filter((client) => !this.unsafe(target, client))
@@ -243,10 +241,12 @@ export class Invariants {
   }
 
   /** Damage has opened or shut things already, so a repair of members or rules may come in any order. */
-  private answersFor({ kind }: Write, target: ServiceAddress): boolean {
+  private answersFor(write: Write): boolean {
     if (!this.damaged) return true;
     if (this.blind) return false;
-    return kind === "bind-address" || kind === "add-local-route" || (kind === "add-real" && target.kind !== "cluster");
+    if (write.kind !== "add-real") return write.kind === "bind-address" || write.kind === "add-local-route";
+    // A cluster IP follows its endpoints whatever rules are lost.
+    return this.told.get(virtualKey(write.virtual))?.kind !== "cluster";
   }
 }
 

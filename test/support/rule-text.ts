@@ -95,7 +95,7 @@ function parseTarget([name = "", option, value = ""]: string[]): Target {
     case "MASQUERADE":
       return { kind: name, randomFully: option !== undefined };
     case "DNAT":
-      return { kind: name, to: parseHostPort(value)! };
+      return { kind: name, to: parseHostPort(value) ?? { address: value } };
     case "SET":
       return { kind: name, set: KNOWN_SETS.get(value)! };
     default:

@@ -58,7 +58,9 @@ function effectsOn(
     if (applies) effects.push({ text, isPending: held !== undefined && isPending });
   };
   if (after === undefined) {
-    note(true, true, `${key} is closed, as nodePortAddresses names no ${family} address`);
+    const why =
+      before.kind === "node-port" ? `nodePortAddresses names no ${family} address` : "no Service can have that address";
+    note(true, true, `${key} is closed, as ${why}`);
     return effects;
   }
   const noteJoining = (role: SetRole, text: string, applies = true): void => {
