@@ -5,7 +5,7 @@ import { KNOWN_SETS, OWN_PREFIX, parsePortMember, SETS, type KnownSet, type SetR
 import type { DesiredState, KeyedRule } from "../desired/state.js";
 import type { Family } from "../model/address.js";
 import type { Member } from "../model/ipset.js";
-import { targetOf, withoutComments, type Rule, type TableName } from "../model/iptables.js";
+import { targetOf, withoutComments, type TableName } from "../model/iptables.js";
 import type { VirtualKey } from "../model/ipvs.js";
 import type { ObservedState } from "./observed.js";
 import type { OperationOf, RuleUsers } from "./operation.js";
