@@ -55,7 +55,7 @@ export function firstUnmet(operation: Operation, state: Prerequisites): Unmet {
 
 /** What a front end waits for even when none of its own writes does: the rules, which land beside the passes. */
 export function firstUnmetOf(frontEnd: FrontEnd, state: Prerequisites): Unmet {
-  return state.mayServe(frontEnd) ?? state.hasOwnRules(frontEnd, "nat");
+  return frontEnd.kind === "cluster-ip" ? undefined : (state.mayServe(frontEnd) ?? state.hasOwnRules(frontEnd, "nat"));
 }
 
 function toChangeServer(operation: OperationOf<"ipvs">, state: Prerequisites): Unmet {
