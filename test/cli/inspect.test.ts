@@ -166,6 +166,21 @@ t.test("explain gives each endpoint's verdict, and where the kernel differs", as
   t.match(stdout, /The kernel differs.*\n {2}~ virtual .* rr => lc/);
 });
 
+t.test("explain says what a Service's writes wait for", async (t) => {
+  const flags = alteredCapture(t, {});
+  const rules = join(flags.at(-1)!, "iptables-save.txt");
+  writeFileSync(rules, readFileSync(rules, "utf8").replace(/^-A KUBE-LOAD-BALANCER .*\n/gm, ""));
+  const waitsFor = async (name: string) => (await json<Explanation>(["explain", name, ...flags])).services[0]?.waitsFor;
+  const subject = "IPv4 nat KUBE-LOAD-BALANCER";
+  t.strictSame(await waitsFor("shop/db"), [
+    { reason: "masquerade-rules", subject, message: `the masquerade rules in ${subject}` },
+  ]);
+  t.strictSame(await waitsFor("shop/web"), [], "a cluster IP that exists waits for no rule");
+  const { stdout } = await cli(["explain", "shop/db", ...flags]);
+  t.match(stdout, `Writes wait for:\n  the masquerade rules in ${subject}\n`);
+  t.notMatch(stdout, "The kernel matches");
+});
+
 t.test("explain follows a source through the rules", async (t) => {
   const from = async (source: string): Promise<unknown> =>
     (await json<Explanation>(["explain", "198.18.0.82:5432/tcp", "--from", source, ...CAPTURE])).services[0]

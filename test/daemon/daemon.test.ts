@@ -328,6 +328,27 @@ t.test("failed rule writes and cleared flows show in kube-proxy's metrics", asyn
   t.match(await daemon.metrics(), /conntrack_reconciler_sync_duration_seconds_count\{ip_family="IPv4"\} [1-9]/);
 });
 
+t.test("a Service that waits for a rule shows in the gauge, and once in the log", async (t) => {
+  const daemon = await start(t);
+  await daemon.ready();
+  const blocked = async () => (await daemon.metrics()).match(/^ipvs_proxy_blocked_services\{.*\} [^0].*/gm) ?? [];
+  t.match(await daemon.metrics(), 'ipvs_proxy_blocked_services{reason="masquerade-rules"} 0\n');
+
+  daemon.kernel.requests.fault = ({ facility }) => (facility === "iptables" ? { fail: "busy" } : undefined);
+  daemon.api.put(rawService("edge", { clusterIP: "10.96.0.30", externalIPs: ["203.0.113.10"] }));
+  await daemon.eventually(async () => (await blocked()).length > 0);
+  t.strictSame(await blocked(), ['ipvs_proxy_blocked_services{reason="masquerade-rules"} 1']);
+  t.notMatch(daemon.logged(), "Writes are waiting", "a short wait is usual");
+  await daemon.clock.advance(120_000);
+  t.matchOnly(daemon.logged().match(/.*Writes are waiting.*/g), [
+    /WARN .*reason=masquerade-rules waitingFor="the masquerade rules in IPv4 nat KUBE-SERVICES .*" services=default\/edge$/,
+  ]);
+
+  daemon.kernel.requests.fault = undefined;
+  await daemon.clock.advance(60_000);
+  t.strictSame(await blocked(), []);
+});
+
 t.test("out of the host's sight, damage that keeps coming frees the metrics port for a while", async (t) => {
   const detector = {
     seesAllProcesses: () => false,

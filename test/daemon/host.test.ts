@@ -8,7 +8,9 @@ import { FakeKernel } from "../../src/kernel/fake.js";
 import { familiesWithTable } from "../../src/kernel/nftables/netlink.js";
 import { Errno } from "../../src/netlink/errors.js";
 import { silentLog } from "../../src/support/log.js";
+import { cleanup, handback } from "../../src/sync/teardown.js";
 import { acknowledge, reply, ScriptedKernel } from "../netlink/scripted.js";
+import { SETTINGS } from "../support/objects.js";
 import { configOf, recordingLog } from "./support.js";
 
 t.test("a host is tuned once", async (t) => {
@@ -52,6 +54,31 @@ t.test("what was not asked for is left alone", async (t) => {
     "module.nf_conntrack.hashsize": "65536",
     "net.netfilter.nf_conntrack_tcp_timeout_established": "432000",
   });
+});
+
+t.test("an idle TCP connection outlasts the first keepalive, unless someone has chosen a timeout", async (t) => {
+  const timeoutAfter = async (kernel: FakeKernel, ...args: string[]): Promise<number> => {
+    await tuneHost(kernel, await configOf(...args), silentLog);
+    return kernel.ipvs.timeouts.tcp;
+  };
+  t.ok((await timeoutAfter(new FakeKernel())) > 7200 + 9 * 75, "by default it outlasts the retries too");
+  t.equal(await timeoutAfter(new FakeKernel(), "--semantics=compatible"), 900);
+  t.equal(await timeoutAfter(new FakeKernel(), "--ipvs-tcp-timeout=15m"), 900);
+
+  const undoings = {
+    "compatible semantics": (kernel: FakeKernel) => timeoutAfter(kernel, "--semantics=compatible"),
+    handback: (kernel: FakeKernel) => handback(kernel, SETTINGS),
+    cleanup: (kernel: FakeKernel) => cleanup(kernel, SETTINGS),
+  };
+  for (const [name, undo] of Object.entries(undoings)) {
+    for (const tcp of [900, 600]) {
+      const kernel = new FakeKernel();
+      await kernel.ipvs.setTimeouts({ tcp, tcpFin: 60, udp: 30 });
+      t.equal((await timeoutAfter(kernel)) === tcp, tcp !== 900, "only the kernel's default is replaced");
+      await undo(kernel);
+      t.strictSame(kernel.ipvs.timeouts, { tcp, tcpFin: 60, udp: 30 }, `${name} leaves what the host had`);
+    }
+  }
 });
 
 t.test("source ports are reused without rescheduling only from Linux 4.1 to 5.8", async (t) => {

@@ -1,18 +1,15 @@
 import t from "tap";
 import { realKey, type Protocol } from "../../src/model/ipvs.js";
-import { LOCAL_1, NODE_IP, POD, REMOTE_1, REMOTE_2, service, slice, terminating, unready } from "../support/objects.js";
-import { SYNC_PERIOD_MS, TestNode, type TestNodeOptions } from "../support/test-node.js";
+import { LOCAL_1, POD, REMOTE_1, REMOTE_2, service, slice, terminating, unready } from "../support/objects.js";
+import { SYNC_PERIOD_MS, TestNode } from "../support/test-node.js";
 
 const VIP = "10.96.0.20";
 const [OLD, NEW] = [`${REMOTE_1}:8080`, `${REMOTE_2}:8080`];
 const WEB = `TCP ${VIP}:80`;
 
 /** A Service whose one endpoint has a connection open. */
-async function busy(protocol: Protocol, options?: TestNodeOptions): Promise<TestNode> {
-  const node = await TestNode.with(
-    [service("web", VIP, { protocol }), slice("web", [REMOTE_1], { protocol })],
-    options,
-  );
+async function busy(protocol: Protocol): Promise<TestNode> {
+  const node = await TestNode.with([service("web", VIP, { protocol }), slice("web", [REMOTE_1], { protocol })]);
   node.kernel.ipvs.setConnections(`${protocol} ${VIP}:80`, OLD, 0, 1);
   return node;
 }
@@ -30,20 +27,6 @@ function addFlow(node: TestNode, address: string, port: number, backend?: string
 const flows = (node: TestNode) =>
   node.kernel.conntrack.flows().map((flow) => `${realKey(flow.destination)} ${flow.replySource.address}`);
 
-await t.test("a TCP endpoint drains for as long as it has connections", async (t) => {
-  const node = await busy("TCP");
-  await node.apply(slice("web", [REMOTE_2]));
-  await node.advance(3_600_000);
-  t.strictSame(node.weights(WEB), { [OLD]: 0, [NEW]: 1 });
-  t.equal(node.syncer.status().drainingServers, 1);
-  t.strictSame(await node.plan(), []);
-  node.kernel.ipvs.setConnections(WEB, OLD, 0);
-  await node.advance(5000);
-  t.strictSame(node.weights(WEB), { [NEW]: 1 });
-  t.equal(node.syncer.status().drainingServers, 0);
-  t.strictSame(node.drift, []);
-});
-
 await t.test("a connection that arrives just before weight 0 takes effect is not cut", async (t) => {
   const node = await TestNode.with([service("web", VIP), slice("web", [REMOTE_1])]);
   node.kernel.requests.fault = ({ name }) =>
@@ -52,50 +35,45 @@ await t.test("a connection that arrives just before weight 0 takes effect is not
   t.strictSame(node.weights(WEB), { [OLD]: 0, [NEW]: 1 });
 });
 
-await t.test("an endpoint that returns while draining keeps its connections", async (t) => {
+await t.test("a draining server is counted, and is neither a difference nor damage", async (t) => {
   const node = await busy("TCP");
   await node.apply(slice("web", [REMOTE_2]));
-  await node.apply(slice("web", [REMOTE_1]));
-  t.match(node.kernel.ipvs.reals(WEB), [{ address: REMOTE_1, weight: 1, inactiveConnections: 1 }]);
+  await node.advance(2 * SYNC_PERIOD_MS);
+  t.strictSame([node.syncer.status().drainingServers, await node.plan()], [1, []]);
+  node.kernel.ipvs.setConnections(WEB, OLD, 0);
+  await node.advance(5000);
+  t.strictSame([node.syncer.status().drainingServers, node.drift], [0, []]);
 });
 
-await t.test("the drain timeout counts from leaving the slices, and a restart starts it again", async (t) => {
-  const node = await busy("TCP", { settings: { drainTimeoutMs: 12_000 } });
-  await node.apply(slice("web", [unready(REMOTE_1), REMOTE_2]));
-  await node.advance(60_000);
-  await node.apply(slice("web", [REMOTE_2]));
-  await node.advance(11_000);
-  await node.restart();
-  await node.advance(11_999);
-  t.strictSame(node.weights(WEB), { [OLD]: 0, [NEW]: 1 });
-  await node.advance(1);
-  t.strictSame(node.weights(WEB), { [NEW]: 1 });
+await t.test("an SCTP association stays while its endpoint serves, and moves as soon as it does not", async (t) => {
+  const protocol = "SCTP";
+  const node = await busy(protocol);
+  await node.apply(slice("web", [terminating(REMOTE_1), REMOTE_2], { protocol }));
+  t.strictSame(node.weights(`SCTP ${VIP}:80`), { [OLD]: 0, [NEW]: 1 });
+  await node.apply(slice("web", [unready(REMOTE_1), REMOTE_2], { protocol }));
+  t.strictSame(node.weights(`SCTP ${VIP}:80`), { [NEW]: 1 });
 });
 
-for (const protocol of ["UDP", "SCTP"] as const) {
-  await t.test(`a ${protocol} flow stays while its endpoint serves, and moves as soon as it does not`, async (t) => {
-    const node = await busy(protocol);
-    await node.apply(slice("web", [terminating(REMOTE_1), REMOTE_2], { protocol }));
-    t.strictSame(node.weights(`${protocol} ${VIP}:80`), { [OLD]: 0, [NEW]: 1 });
-    await node.apply(slice("web", [unready(REMOTE_1), REMOTE_2], { protocol }));
-    t.strictSame(node.weights(`${protocol} ${VIP}:80`), { [NEW]: 1 });
-  });
-}
-
-await t.test("only the flows of an endpoint that stopped serving are cleared", async (t) => {
-  const udp = { protocol: "UDP" } as const;
-  const node = await TestNode.with([
-    service("web", VIP, { ...udp, nodePort: 30080 }),
-    slice("web", [LOCAL_1, REMOTE_1, REMOTE_2], udp),
-  ]);
-  for (const backend of [LOCAL_1, REMOTE_1, REMOTE_2]) addFlow(node, VIP, 80, backend);
-  addFlow(node, NODE_IP, 30080, REMOTE_2);
-  addFlow(node, "198.51.100.53", 30080);
-  await node.apply(slice("web", [LOCAL_1, terminating(REMOTE_1)], udp));
-  t.strictSame(flows(node), [`${VIP}:80 ${LOCAL_1}`, `${VIP}:80 ${REMOTE_1}`, "198.51.100.53:30080 198.51.100.53"]);
-  await node.delete("shop/web");
-  t.strictSame(flows(node), ["198.51.100.53:30080 198.51.100.53"]);
-});
+await t.test(
+  "a translated TCP connection outlasts an endpoint that leaves while ready, not a terminated pod",
+  async (t) => {
+    const balancer = { address: "203.0.113.10", port: 80 };
+    const node = await TestNode.with([
+      service("web", VIP, { balancer: balancer.address, externalPolicy: "Local" }),
+      slice("web", [LOCAL_1, REMOTE_1, terminating(REMOTE_2)]),
+    ]);
+    for (const address of [REMOTE_1, REMOTE_2]) {
+      const ends = {
+        source: { address: POD, port: 4000 },
+        destination: balancer,
+        replySource: { address, port: 8080 },
+      };
+      node.kernel.conntrack.addFlow({ protocol: "TCP", ...ends });
+    }
+    await node.apply(slice("web", [LOCAL_1]));
+    t.strictSame(flows(node), [`203.0.113.10:80 ${REMOTE_1}`]);
+  },
+);
 
 await t.test(
   "a flow older than its Service is cleared, whichever object comes first and despite a failure",

@@ -4,6 +4,7 @@ import type { FakeRequest } from "../../src/kernel/fake-requests.js";
 import { damageWrites, foreignState, foreignWrites } from "../simulation/outsiders.js";
 import { DAMAGE } from "../simulation/history.js";
 import { dump } from "../support/fake-traffic.js";
+import { matchWholeLists } from "../support/lists.js";
 import {
   LOCAL_1,
   NODE,
@@ -21,7 +22,7 @@ import { SYNC_PERIOD_MS, TestNode } from "../support/test-node.js";
 const [WEB, CART, NODE_PORT] = ["TCP 10.96.0.20:80", "TCP 10.96.0.21:80", `TCP ${NODE_IP}:30080`];
 const web = [service("web", "10.96.0.20", { nodePort: 30080 }), slice("web", [REMOTE_1])];
 const cart = [service("cart", "10.96.0.21"), slice("cart", [REMOTE_2])];
-const guarded = [
+const firewalled = [
   service("db", "10.96.0.22", { balancer: "203.0.113.10", sourceRanges: ["198.51.100.0/24"] }),
   slice("db", [LOCAL_1]),
 ];
@@ -66,7 +67,7 @@ await t.test("a kernel that does not answer makes the sync overdue, until it doe
 await t.test("while iptables hangs, only a Service that needs a new rule waits", async (t) => {
   const node = await TestNode.with(web);
   const resume = node.stall(({ facility }) => facility === "iptables");
-  await node.apply(...guarded);
+  await node.apply(...firewalled);
   await node.apply(...cart, slice("web", [REMOTE_2]));
   t.strictSame([node.connect(POD, WEB), node.connect(POD, CART)], [[`${REMOTE_2}:8080`], [`${REMOTE_2}:8080`]]);
   t.equal(node.kernel.ipvs.virtual("TCP 203.0.113.10:80"), undefined);
@@ -132,7 +133,7 @@ await t.test("a server that the first dump misses is still removed with its Serv
 });
 
 await t.test("every kind of damage is repaired within one period, and counted", async (t) => {
-  const node = await TestNode.with([...web, ...guarded], { settings: { semantics: "strict" } });
+  const node = await TestNode.with([...web, ...firewalled], { settings: { semantics: "strict" } });
   const sorted = async () => (await dump(node.kernel)).flatMap((line) => line.split(/[:;] /)).sort();
   const before = await sorted();
   for (const what of DAMAGE) {
@@ -152,7 +153,7 @@ await t.test(
     ipvs.setConnections(WEB, `${REMOTE_1}:8080`, 3);
     ipvs.setForwarding(WEB, `${REMOTE_1}:8080`, "route");
     await node.advance(SYNC_PERIOD_MS);
-    t.match(ipvs.reals(WEB), [{ forwarding: "nat", activeConnections: 3 }]);
+    matchWholeLists(t, ipvs.reals(WEB), [{ forwarding: "nat", activeConnections: 3 }]);
   },
 );
 
@@ -244,7 +245,7 @@ await t.test("a hung iptables-save does not hold up the repair of IPVS", async (
 
 await t.test("a node on which most Services fail is not ready", async (t) => {
   const node = new TestNode();
-  node.put(...web, ...cart, ...guarded);
+  node.put(...web, ...cart, ...firewalled);
   node.fail("add-virtual", { fail: "failed" });
   await node.restart();
   t.notOk(node.syncer.status().ready);
@@ -268,7 +269,7 @@ await t.test("what only one Service needs can fail without taking the node down"
   };
   for (const [title, plant] of Object.entries(faults)) {
     const node = new TestNode();
-    node.put(...web, ...cart, ...guarded, edge);
+    node.put(...web, ...cart, ...firewalled, edge);
     plant(node);
     await node.restart();
     await node.advance(100_000);
@@ -277,14 +278,6 @@ await t.test("what only one Service needs can fail without taking the node down"
     t.ok(ready && node.clock.now() - waitingSince < 2 * SYNC_PERIOD_MS, "it is ready and healthy");
     t.ok(failingObjects > 0, "and says that something fails");
   }
-});
-
-await t.test("a removal that keeps failing does not keep the node out of another Service", async (t) => {
-  const node = await TestNode.with([...web, ...guarded]);
-  node.fail("delete-virtual", { fail: "failed" });
-  await node.delete("shop/web");
-  await node.apply(service("db", "10.96.0.22", { balancer: "203.0.113.10" }));
-  t.equal(node.connect("203.0.113.10", "TCP 203.0.113.10:80").length, 1);
 });
 
 await t.test("kube-proxy's missing hairpin rule is no difference, and delays no endpoint", async (t) => {

@@ -1,7 +1,19 @@
 // These count requests and processes. Seconds belong to the benchmark.
 import t from "tap";
+import type { Endpoint } from "../../src/model/objects.js";
 import { handback } from "../../src/sync/teardown.js";
-import { LOCAL_1, numbered, REMOTE_1, REMOTE_2, service, slice, HOST_ADDRESSES } from "../support/objects.js";
+import {
+  LOCAL_1,
+  LOCAL_2,
+  terminating,
+  unready,
+  numbered,
+  REMOTE_1,
+  REMOTE_2,
+  service,
+  slice,
+  HOST_ADDRESSES,
+} from "../support/objects.js";
 import { SYNC_PERIOD_MS, TestNode } from "../support/test-node.js";
 
 t.setTimeout(300_000);
@@ -45,15 +57,15 @@ await t.test(
 await t.test("on a cold start no virtual server precedes its masquerade rule and member", async (t) => {
   const node = new TestNode();
   node.put(...many(2500));
-  let guarded = 0;
+  let masqueraded = 0;
   node.kernel.requests.afterWrite = ({ write }) => {
     if (write?.kind !== "add-virtual") return;
     const rules = node.kernel.iptables.table("IPv4", "nat").get("KUBE-SERVICES") ?? [];
     const hasRule = rules.some((rule) => /KUBE-CLUSTER-IP.*KUBE-MARK-MASQ/.test(rule));
-    if (hasRule && node.kernel.ipset.has("KUBE-CLUSTER-IP", `${write.virtual.address},tcp:80`)) guarded++;
+    if (hasRule && node.kernel.ipset.has("KUBE-CLUSTER-IP", `${write.virtual.address},tcp:80`)) masqueraded++;
   };
   await node.restart();
-  t.equal(guarded, 2500);
+  t.equal(masqueraded, 2500);
 });
 
 await t.test("a full set grows by swap, and only when it must", async (t) => {
@@ -80,7 +92,7 @@ await t.test("a full set grows by swap, and only when it must", async (t) => {
     [131072, 70_000, 77_000],
   );
   t.strictSame(node.failures, []);
-  t.match((await handback(node.kernel, node.settings)).problems, [/KUBE-EXTERNAL-IP has 70000 members/]);
+  t.matchOnly((await handback(node.kernel, node.settings)).problems, [/KUBE-EXTERNAL-IP has 70000 members/]);
 
   for (const { name } of wide.slice(65)) node.store.deleteService(`shop/${name}`);
   await node.advance(0);
@@ -120,5 +132,36 @@ await t.test("a change does not wait for a drift check, and the check does not u
     node.kernel.requests.resetCounts();
     await resume();
     t.strictSame([node.kernel.requests.total().writes, node.drift], [0, []]);
+  }
+});
+
+await t.test("only a Service's first or last endpoint on this node runs iptables", async (t) => {
+  const web = service("web", "10.96.0.20", {
+    balancer: "203.0.113.10",
+    externalIps: ["203.0.113.11"],
+    nodePort: 30080,
+    sourceRanges: ["198.51.100.0/24"],
+    externalPolicy: "Local",
+  });
+  const changes: [endpoints: (string | Endpoint)[], runsIptables: boolean][] = [
+    [[REMOTE_1], false],
+    [[REMOTE_2], false],
+    [[LOCAL_1, REMOTE_2], true],
+    [[LOCAL_1, LOCAL_2, REMOTE_1], false],
+    [[LOCAL_2], false],
+    [[terminating(LOCAL_2), REMOTE_1], false],
+    [[unready(LOCAL_2), REMOTE_1], false],
+    [[LOCAL_1, REMOTE_1], false],
+    [[REMOTE_1], true],
+    [[], false],
+  ];
+  for (const internalPolicy of ["Cluster", "Local"] as const) {
+    const node = await TestNode.with([{ ...web, internalPolicy }]);
+    for (const [endpoints, runsIptables] of changes) {
+      node.kernel.requests.resetCounts();
+      await node.apply(slice("web", endpoints));
+      const { processes } = node.kernel.requests.total();
+      t.strictSame([processes > 0, await node.plan()], [runsIptables, []], JSON.stringify(endpoints));
+    }
   }
 });

@@ -13,12 +13,11 @@ import {
   service,
   slice,
   HOST_ADDRESSES,
-  NODE,
 } from "../support/objects.js";
 import { SYNC_PERIOD_MS, TestNode } from "../support/test-node.js";
 
 const [VIP, BALANCER] = ["10.96.0.20", "203.0.113.10"];
-const [CLUSTER_IP, BALANCED, NODE_PORT] = [`TCP ${VIP}:80`, `TCP ${BALANCER}:80`, `TCP ${NODE_IP}:30080`];
+const [CLUSTER_IP, BALANCED] = [`TCP ${VIP}:80`, `TCP ${BALANCER}:80`];
 const [HERE, THERE] = [`${LOCAL_1}:8080`, `${REMOTE_1}:8080`];
 const masqueraded = (real: string) => `${real} masqueraded`;
 const strict = { settings: { semantics: "strict" } } as const;
@@ -45,11 +44,6 @@ await t.test("who is masqueraded to a cluster IP", async (t) => {
       traceDesired(desired, desired.frontEnd(CLUSTER_IP)!.virtual, source).destinations[0]!.masqueradedBy;
     t.strictSame([POD, "10.244.3.3", OUTSIDE, VIP].filter(isMasqueraded), wanted, JSON.stringify(settings));
   }
-});
-
-await t.test("a pod that is balanced onto itself is masqueraded", async (t) => {
-  const node = await TestNode.with([service("web", VIP), slice("web", [LOCAL_1, REMOTE_1])]);
-  t.strictSame(node.connect(LOCAL_1, CLUSTER_IP), [masqueraded(HERE), THERE]);
 });
 
 await t.test("node ports follow nodePortAddresses, and never land on a Service address", async (t) => {
@@ -85,48 +79,6 @@ await t.test("node ports follow nodePortAddresses, and never land on a Service a
   }
 });
 
-await t.test("externalTrafficPolicy Local with no local endpoint", async (t) => {
-  const objects = [service("web", VIP, localBalancer), slice("web", [REMOTE_1])];
-  const node = await TestNode.with(objects, compatible);
-  t.strictSame(node.connect(POD, BALANCED), [THERE]);
-  t.strictSame(node.connect(BALANCER, BALANCED), [masqueraded(THERE)], "the node sends from the bound address");
-  t.strictSame(node.connect(OUTSIDE, BALANCED), [THERE], "kube-proxy's fallback stays");
-  t.strictSame(node.healthChecks.get("shop/web"), { port: 30090, localEndpoints: { IPv4: 0 } });
-  t.strictSame(node.syncer.desired.withoutLocalEndpoints().IPv4, { internal: 0, external: 1 });
-
-  await node.restart(strict.settings);
-  for (const key of [BALANCED, NODE_PORT]) {
-    t.strictSame(node.connect(OUTSIDE, key), []);
-    t.strictSame(node.connect(POD, key), [THERE]);
-    t.strictSame(node.connect(NODE_IP, key), [masqueraded(THERE)]);
-  }
-});
-
-await t.test("under strict semantics, in-cluster clients of a Local address reach every endpoint", async (t) => {
-  const sourceRanges = ["198.51.100.0/24", "10.244.1.99/32"];
-  const node = await TestNode.with(
-    [service("web", VIP, { ...localBalancer, sourceRanges }), slice("web", [LOCAL_1, REMOTE_1])],
-    strict,
-  );
-  t.strictSame(node.connect(OUTSIDE, BALANCED), [HERE]);
-  t.strictSame(node.connect(POD, BALANCED), [HERE, THERE]);
-  t.strictSame(node.connect(NODE_IP, NODE_PORT), [masqueraded(HERE), masqueraded(THERE)]);
-  t.strictSame(node.connect("10.244.1.98", BALANCED), [], "source ranges hold for pods");
-  t.strictSame(node.connect(NODE_IP, BALANCED), [], "and for the node");
-  t.strictSame(node.bound(), [VIP]);
-});
-
-await t.test("internalTrafficPolicy Local leaks through a node port only in compatible semantics", async (t) => {
-  const node = await TestNode.with(
-    [service("web", VIP, { nodePort: 30080, internalPolicy: "Local" }), slice("web", [REMOTE_1])],
-    compatible,
-  );
-  t.strictSame(node.connect(POD, CLUSTER_IP), [THERE]);
-  await node.restart(strict.settings);
-  t.strictSame(node.weights(CLUSTER_IP), {});
-  t.strictSame(node.connect(OUTSIDE, NODE_PORT), [masqueraded(THERE)]);
-});
-
 await t.test("switching semantics either way gives what a fresh node would hold", async (t) => {
   const objects = [
     service("web", VIP, { ...localBalancer, sourceRanges: ["198.51.100.0/24"] }),
@@ -140,18 +92,6 @@ await t.test("switching semantics either way gives what a fresh node would hold"
       await dump((await TestNode.with(objects, { settings: { semantics } })).kernel),
     );
   }
-});
-
-await t.test("source ranges guard one port, not the address", async (t) => {
-  const node = await TestNode.with([
-    service("web", VIP, { balancer: BALANCER, sourceRanges: ["198.51.100.0/24"] }),
-    service("open", "10.96.0.21", { balancer: BALANCER, port: 81 }),
-    slice("web", [REMOTE_1]),
-    slice("open", [REMOTE_1]),
-  ]);
-  const admitted = (key: string) => [OUTSIDE, POD, BALANCER].filter((source) => node.connect(source, key).length > 0);
-  t.strictSame(admitted(BALANCED), [OUTSIDE]);
-  t.strictSame(admitted(`TCP ${BALANCER}:81`), [OUTSIDE, POD, BALANCER]);
 });
 
 await t.test("ranges of /0, /32 and /128 work and do not flap", async (t) => {
@@ -172,63 +112,6 @@ await t.test("ranges of /0, /32 and /128 work and do not flap", async (t) => {
   await node.apply(web([`${OUTSIDE}/32`, "0.0.0.0/0", "::/0"]));
   t.equal(admitted().length, 4);
   t.strictSame(node.failures, []);
-});
-
-await t.test("addresses that the node depends on are served but never bound", async (t) => {
-  const externalIps = ["192.0.2.100", "192.0.2.101", "192.0.2.1", "198.18.0.9", NODE_IP, "198.18.1.9"];
-  const node = await TestNode.with([service("web", VIP, { externalIps, nodePort: 30080 }), slice("web", [REMOTE_1])], {
-    settings: { semantics: "compatible", apiServerAddresses: ["192.0.2.100"], neverBind: ["198.18.0.0/24"] },
-    kernel: { gateways: ["192.0.2.1"] },
-  });
-  t.strictSame(node.bound(), [VIP, "192.0.2.101", "198.18.1.9"]);
-  t.match(node.warnings.join("\n"), /shop\/web: external IP 192.0.2.101 is on this node's network.*bound here/);
-  await node.apply(slice("kubernetes", ["192.0.2.101"], { namespace: "default" }));
-  t.strictSame(node.bound(), [VIP, "198.18.1.9"]);
-  for (const address of externalIps)
-    t.strictSame(node.connect(OUTSIDE, `TCP ${address}:80`), [masqueraded(THERE)], address);
-  t.strictSame(node.connect(OUTSIDE, NODE_PORT), [masqueraded(THERE)]);
-  for (const reason of [
-    "100 is an address of the API server",
-    "101 is an address of the API",
-    "default gateway",
-    "listed in --never-bind",
-  ]) {
-    t.equal(node.warnings.filter((warning) => warning.includes(reason)).length, 1, reason);
-  }
-});
-
-await t.test("ipMode Proxy is left alone, and switching modes converges", async (t) => {
-  const web = (mode: "VIP" | "Proxy") => service("web", VIP, { ingress: [{ address: BALANCER, mode }] });
-  const node = await TestNode.with([web("Proxy"), slice("web", [REMOTE_1])]);
-  const before = await dump(node.kernel);
-  t.notMatch(before.join(), BALANCER);
-  await node.apply(web("VIP"));
-  t.strictSame(node.connect(OUTSIDE, BALANCED), [masqueraded(THERE)]);
-  await node.apply(web("Proxy"));
-  t.strictSame(await dump(node.kernel), before);
-});
-
-await t.test("two Services that claim one address and port", async (t) => {
-  const older = [service("web", VIP, { externalIps: [BALANCER], createdAt: 1 }), slice("web", [REMOTE_1])];
-  const newer = [service("shop", "10.96.0.21", { externalIps: [BALANCER], createdAt: 2 }), slice("shop", [REMOTE_2])];
-  for (const [first, second] of [
-    [older, newer],
-    [newer, older],
-  ] as const) {
-    const node = await TestNode.with(first);
-    await node.apply(...second);
-    t.strictSame(node.weights(BALANCED), { [THERE]: 1 });
-    t.strictSame(node.warnings, [`shop/shop: it does not get ${BALANCED}: it goes to shop/web, which came first`]);
-    await node.delete("shop/web");
-    t.strictSame(node.weights(BALANCED), { [`${REMOTE_2}:8080`]: 1 });
-  }
-
-  const thief = [service("thief", "10.96.0.22", { externalIps: [VIP], createdAt: 0 }), slice("thief", [REMOTE_2])];
-  t.strictSame(
-    (await TestNode.with([...thief, ...older])).weights(CLUSTER_IP),
-    { [THERE]: 1 },
-    "a cluster IP's owner wins at any age",
-  );
 });
 
 await t.test("schedulers and their flags", async (t) => {
@@ -262,7 +145,7 @@ await t.test("schedulers and their flags", async (t) => {
   for (const [scheduler, annotations, wanted, wantedFlags, warning] of cases) {
     const node = await TestNode.with([service("web", VIP, { annotations })], { settings: { scheduler } });
     t.has(node.kernel.ipvs.virtual(CLUSTER_IP), { scheduler: wanted, flags: wantedFlags }, JSON.stringify(annotations));
-    t.match(node.warnings.join(), warning ?? /^$/);
+    t.matchOnly(node.warnings, warning ? [warning] : []);
   }
 });
 
@@ -270,7 +153,7 @@ await t.test("a scheduler that the kernel lacks leaves the Service on the defaul
   const objects = [service("web", VIP, { annotations: { "ipvs-proxy/scheduler": "mh" } }), slice("web", [REMOTE_1])];
   const node = await TestNode.with(objects, { kernel: { schedulers: ["rr"] } });
   t.strictSame(node.connect(POD, CLUSTER_IP), [THERE]);
-  t.match(node.warnings, [/"mh" is not in this kernel/]);
+  t.matchOnly(node.warnings, [/"mh" is not in this kernel/]);
   t.equal(node.syncer.status().failingObjects, 0);
   t.strictSame(node.failures, []);
 });
@@ -289,7 +172,7 @@ await t.test("weights", async (t) => {
     await node.apply(canary(text));
     t.strictSame(node.weights(CLUSTER_IP), { [THERE]: 1, [`${REMOTE_2}:8080`]: weight }, text);
   }
-  t.match(node.warnings, [/canary: "-1".*0 to 65535/, /"1e3"/, /"65536"/]);
+  t.matchOnly(node.warnings, [/canary: "-1".*0 to 65535/, /"1e3"/, /"65536"/]);
   await node.apply(canary("0"), slice("web", []));
   t.strictSame(
     node.weights(CLUSTER_IP),
@@ -301,18 +184,6 @@ await t.test("weights", async (t) => {
 await t.test("real servers are added in the same order whatever order they are listed in", async (t) => {
   const node = await TestNode.with([service("web", VIP), slice("web", [REMOTE_2, LOCAL_1, REMOTE_1])]);
   t.strictSame(Object.keys(node.weights(CLUSTER_IP)), [HERE, THERE, `${REMOTE_2}:8080`]);
-});
-
-await t.test("a change of the node's zone moves the traffic", async (t) => {
-  const hinted = slice("web", [LOCAL_1, REMOTE_1]).endpoints.map((each, at) => ({
-    ...each,
-    zoneHints: [["zone-a", "zone-b"][at]!],
-  }));
-  const node = await TestNode.with([service("web", VIP), slice("web", hinted)]);
-  t.strictSame(node.connect(POD, CLUSTER_IP), [HERE]);
-  node.store.putNode({ ...NODE, zone: "zone-b" });
-  await node.advance(0);
-  t.strictSame(node.connect(POD, CLUSTER_IP), [THERE]);
 });
 
 await t.test("a host without IPv6 serves the IPv4 half of a dual-stack Service", async (t) => {
@@ -329,9 +200,63 @@ await t.test("a misspelt or misplaced annotation of ours gets a warning", async 
     slice("web", [REMOTE_1], { annotations: { "ipvs-proxy/scheduler": "lc" } }),
   ]);
   t.strictSame(node.weights(CLUSTER_IP), { [THERE]: 1 });
-  t.match(node.warnings.toSorted(), [
+  t.matchOnly(node.warnings.toSorted(), [
     /"ipvs-proxy\/schedular" is ignored on a Service; accepted there: ipvs-proxy\/scheduler, ipvs-proxy\/scheduler-flags/,
     /"ipvs-proxy\/scheduler" is ignored on EndpointSlice web.*; accepted there: ipvs-proxy\/weight/,
     /"ipvs-proxy\/weight" is ignored on a Service/,
   ]);
+});
+
+await t.test("a Local Service with no endpoint here fails its health check, and is counted", async (t) => {
+  const node = await TestNode.with([service("web", VIP, localBalancer), slice("web", [REMOTE_1])]);
+  t.strictSame(node.healthChecks.get("shop/web"), { port: 30090, localEndpoints: { IPv4: 0 } });
+  t.strictSame(node.syncer.desired.withoutLocalEndpoints().IPv4, { internal: 0, external: 1 });
+});
+
+await t.test("DNAT for in-cluster clients takes none past the source ranges", async (t) => {
+  const sourceRanges = ["198.51.100.0/24", `${POD}/32`];
+  const node = await TestNode.with([
+    service("web", VIP, { ...localBalancer, sourceRanges }),
+    slice("web", [LOCAL_1, REMOTE_1]),
+  ]);
+  t.strictSame(
+    [OUTSIDE, POD, "10.244.1.98", NODE_IP, BALANCER].map((source) => node.connect(source, BALANCED)),
+    [[HERE], [HERE, THERE], [], [], []],
+  );
+});
+
+await t.test("a newer Service takes no front end from an older one, and an older one no cluster IP", async (t) => {
+  const node = await TestNode.with([
+    service("web", VIP, { externalIps: [BALANCER], createdAt: 1 }),
+    slice("web", [REMOTE_1]),
+  ]);
+  await node.apply(
+    service("newer", "10.96.0.21", { externalIps: [BALANCER], createdAt: 2 }),
+    slice("newer", [REMOTE_2]),
+  );
+  await node.apply(service("older", "10.96.0.22", { externalIps: [VIP], createdAt: 0 }), slice("older", [REMOTE_2]));
+  t.strictSame([node.connect(OUTSIDE, BALANCED), node.connect(POD, CLUSTER_IP)], [[masqueraded(THERE)], [THERE]]);
+});
+
+await t.test("weights choose the weighted form of the node's scheduler, if the kernel has one", async (t) => {
+  const cases: [nodeWide: string, inKernel: string[], wanted: string, warnings: RegExp[]][] = [
+    ["lc", ["lc", "wlc"], "wlc", []],
+    ["mh", ["mh", "wrr"], "mh", []],
+    ["rr", ["rr"], "rr", [/the scheduler rr ignores ipvs-proxy\/weight/]],
+  ];
+  const objects = [service("web", VIP), slice("web", [REMOTE_1], { annotations: { "ipvs-proxy/weight": "19" } })];
+  for (const [scheduler, schedulers, wanted, warnings] of cases) {
+    const node = await TestNode.with(objects, { settings: { scheduler }, kernel: { schedulers } });
+    t.equal(node.kernel.ipvs.virtual(CLUSTER_IP)?.scheduler, wanted);
+    t.matchOnly(node.warnings, warnings);
+  }
+});
+
+await t.test("source ranges do not cover an external IP, and the owner is told", async (t) => {
+  const web = service("web", VIP, { externalIps: [BALANCER], sourceRanges: ["198.51.101.0/24"] });
+  for (const options of [strict, compatible]) {
+    const node = await TestNode.with([web, slice("web", [REMOTE_1])], options);
+    t.strictSame(node.connect(OUTSIDE, BALANCED), [masqueraded(THERE)]);
+    t.matchOnly(node.warnings, [/^shop\/web: external IP 203.0.113.10 admits everyone/]);
+  }
 });

@@ -45,9 +45,8 @@ await t.test("cleanup leaves what another program's rule refers to, and says so"
   const { kernel } = await TestNode.with(objects);
   const rules = ["-m set --match-set KUBE-CLUSTER-IP dst,dst -j KUBE-MARK-MASQ"];
   kernel.applyNow([{ kind: "set-chain", family: "IPv4", table: "nat", chain: "CNI-HOSTPORT", rules }]);
-  t.match((await cleanup(kernel, SETTINGS)).problems, [/KUBE-MARK-MASQ stays/, /KUBE-CLUSTER-IP stays/]);
-  t.match(await dump(kernel), [/CNI-HOSTPORT/, /KUBE-MARK-MASQ: -j MARK/, /set KUBE-CLUSTER-IP/]);
-  t.equal((await dump(kernel)).length, 3);
+  t.matchOnly((await cleanup(kernel, SETTINGS)).problems, [/KUBE-MARK-MASQ stays/, /KUBE-CLUSTER-IP stays/]);
+  t.matchOnly(await dump(kernel), [/CNI-HOSTPORT/, /KUBE-MARK-MASQ: -j MARK/, /set KUBE-CLUSTER-IP/]);
 });
 
 await t.test("handback from strict semantics gives the compatible form, and never stops traffic", async (t) => {
@@ -66,7 +65,7 @@ await t.test("handback from strict semantics gives the compatible form, and neve
 
 await t.test("handback does not bind the default gateway, and says why the node is not ready", async (t) => {
   const node = await TestNode.with(objects, { kernel: { gateways: ["203.0.113.10"] } });
-  t.match((await handback(node.kernel, SETTINGS)).problems, [/203.0.113.10 is the default gateway/]);
+  t.matchOnly((await handback(node.kernel, SETTINGS)).problems, [/203.0.113.10 is the default gateway/]);
   t.notOk(node.bound().includes("203.0.113.10"));
   t.equal(node.connect(OUTSIDE, "TCP 203.0.113.10:80").length, 1);
 });
@@ -79,7 +78,7 @@ await t.test(
     await node.apply(apiServer([]));
     await node.restart();
     t.notOk(node.bound().includes("203.0.113.10"));
-    t.match((await handback(node.kernel, SETTINGS)).problems, [/203.0.113.10 is one that the API server/]);
+    t.matchOnly((await handback(node.kernel, SETTINGS)).problems, [/203.0.113.10 is one that the API server/]);
     t.notOk(node.bound().includes("203.0.113.10"));
 
     await node.restart();
@@ -94,4 +93,40 @@ await t.test("cleanup finds node ports on the primary address without knowing th
   const node = await TestNode.with([service("web", "10.96.0.20", { nodePort: 30080 })], options);
   await cleanup(node.kernel, node.settings);
   t.strictSame(await dump(node.kernel), []);
+});
+
+await t.test("a node with DNAT and spare ports", async (t) => {
+  const spec = { externalIps: ["203.0.113.20"], externalPolicy: "Local", internalPolicy: "Local" } as const;
+  const translated = [service("web", "10.96.0.20", spec), slice("web", [LOCAL_1, REMOTE_1])];
+  const compatible = await dump((await TestNode.with(translated, { settings: { semantics: "compatible" } })).kernel);
+  const node = await TestNode.with(translated);
+  t.equal(node.kernel.ipset.members("IPVS-PROXY-SPARE-PORTS").length, 2);
+
+  const stopped = new Set<string>();
+  node.kernel.requests.afterWrite = () => {
+    for (const client of [OUTSIDE, POD])
+      if (node.connect(client, "TCP 203.0.113.20:80").length === 0) stopped.add(client);
+  };
+  t.strictSame((await handback(node.kernel, SETTINGS)).problems, []);
+  t.strictSame(await dump(node.kernel), compatible, "is handed back in the compatible form");
+  t.strictSame([...stopped], [], "and serves throughout");
+
+  for (const [tearDown, wanted] of [
+    [handback, compatible],
+    [cleanup, []],
+  ] as const) {
+    const writes = (await tearDown((await TestNode.with(translated)).kernel, SETTINGS)).operations.length;
+    for (let failing = 0; failing < writes; failing += tearDown === cleanup ? 3 : 1) {
+      const failed = await TestNode.with(translated);
+      let seen = 0;
+      failed.fail(({ access }) => access === "write" && seen++ === failing, { fail: "failed" });
+      await t.rejects(tearDown(failed.kernel, SETTINGS));
+      await tearDown(failed.kernel, SETTINGS);
+      t.strictSame(
+        await dump(failed.kernel),
+        wanted,
+        `${tearDown.name} is run again after failing at write ${failing}`,
+      );
+    }
+  }
 });

@@ -141,6 +141,12 @@ export class TestNode {
       .sort();
   }
 
+  /** The Services that have a write waiting, by reason. */
+  waiting(): Record<string, string[]> {
+    const waits = [...this.syncer.blockedServices()].filter(([, services]) => services.size > 0);
+    return Object.fromEntries(waits.map(([reason, services]) => [reason, [...services].sort()]));
+  }
+
   /** What `diff` would print, as `group: line`. */
   async plan(settings: Partial<ProxySettings> = {}): Promise<string[]> {
     const { operations } = await preview(this.kernel, this.store, { ...this.settings, ...settings });

@@ -1,0 +1,100 @@
+# A balancer's address gets a local route, where kube-proxy binds it
+apiVersion: v1
+kind: Service
+metadata: { namespace: shop, name: web }
+spec:
+  type: LoadBalancer
+  clusterIP: 10.96.0.20
+  ports: [{ port: 80, targetPort: 8080, nodePort: 30080 }]
+status:
+  loadBalancer:
+    ingress: [{ ip: 203.0.113.10 }]
+---
+apiVersion: discovery.k8s.io/v1
+kind: EndpointSlice
+metadata: { namespace: shop, name: web-1, labels: { kubernetes.io/service-name: web } }
+addressType: IPv4
+ports: [{ port: 8080 }]
+endpoints:
+  - { addresses: [10.244.2.5], nodeName: node-b }
+---
+- start:
+- kernel: |
+    virtual TCP 10.96.0.20:80
+      scheduler rr
+      real 10.244.2.5:8080 weight 1
+    virtual TCP 192.0.2.11:30080
+      scheduler rr
+      real 10.244.2.5:8080 weight 1
+    virtual TCP 203.0.113.10:80
+      scheduler rr
+      real 10.244.2.5:8080 weight 1
+    set IPVS-PROXY-SENDERS hash:ip
+    set KUBE-CLUSTER-IP hash:ip,port
+      10.96.0.20,tcp:80
+    set KUBE-IPVS-IPS hash:ip
+      10.96.0.20
+      203.0.113.10
+    set KUBE-LOAD-BALANCER hash:ip,port
+      203.0.113.10,tcp:80
+    set KUBE-NODE-PORT-TCP bitmap:port
+      30080
+    device kube-ipvs0
+      10.96.0.20/32
+    routing table 255
+      local 203.0.113.10
+    chain IPv4 nat KUBE-NODE-PORT
+      1. -p tcp -m set --match-set KUBE-NODE-PORT-TCP dst -j KUBE-MARK-MASQ
+    chain IPv4 nat KUBE-SERVICES
+      2. -m set --match-set KUBE-LOAD-BALANCER dst,dst -j KUBE-LOAD-BALANCER
+      6. -m set --match-set KUBE-LOAD-BALANCER dst,dst -j ACCEPT
+    chain IPv4 raw IPVS-PROXY-SENDERS
+      1. ! -i lo -m set --match-set KUBE-IPVS-IPS src -j SET --add-set IPVS-PROXY-SENDERS src --exist
+    chain IPv4 raw PREROUTING
+      1. -j IPVS-PROXY-SENDERS
+- clients:
+    198.51.100.7 -> TCP 203.0.113.10:80: [10.244.2.5:8080 masqueraded]
+    198.51.100.7 -> TCP 192.0.2.11:30080: [10.244.2.5:8080 masqueraded]
+- start: --semantics compatible
+- changes: |
+    device kube-ipvs0
+      + 203.0.113.10/32
+    routing table 255
+      - local 203.0.113.10
+    chain IPv4 raw PREROUTING
+      - 1. -j IPVS-PROXY-SENDERS
+    - set IPVS-PROXY-SENDERS hash:ip
+    - chain IPv4 raw IPVS-PROXY-SENDERS
+- start:
+---
+# A balancer that is a proxy sends to the node port. Pods must reach the balancer itself.
+apiVersion: v1
+kind: Service
+metadata: { namespace: shop, name: web }
+spec:
+  type: LoadBalancer
+  clusterIP: 10.96.0.20
+  ports: [{ port: 80, targetPort: 8080, nodePort: 30080 }]
+status:
+  loadBalancer:
+    ingress: [{ ip: 203.0.113.10, ipMode: Proxy }]
+---
+- kernel: |
+    virtual TCP 10.96.0.20:80
+      scheduler rr
+      real 10.244.2.5:8080 weight 1
+    virtual TCP 192.0.2.11:30080
+      scheduler rr
+      real 10.244.2.5:8080 weight 1
+    set KUBE-CLUSTER-IP hash:ip,port
+      10.96.0.20,tcp:80
+    set KUBE-IPVS-IPS hash:ip
+      10.96.0.20
+    set KUBE-NODE-PORT-TCP bitmap:port
+      30080
+    device kube-ipvs0
+      10.96.0.20/32
+    chain IPv4 nat KUBE-NODE-PORT
+      1. -p tcp -m set --match-set KUBE-NODE-PORT-TCP dst -j KUBE-MARK-MASQ
+- clients:
+    10.244.1.99 -> TCP 203.0.113.10:80: []

@@ -1,0 +1,51 @@
+# Under compatible semantics, a terminated pod's real server stays until its connections time out
+apiVersion: v1
+kind: Service
+metadata: { namespace: shop, name: web }
+spec:
+  clusterIP: 10.96.0.20
+  ports: [{ port: 80, targetPort: 8080 }]
+---
+apiVersion: discovery.k8s.io/v1
+kind: EndpointSlice
+metadata: { namespace: shop, name: web-1, labels: { kubernetes.io/service-name: web } }
+addressType: IPv4
+ports: [{ port: 8080 }]
+endpoints:
+  - { addresses: [10.244.2.5], nodeName: node-b }
+  - { addresses: [10.244.2.6], nodeName: node-b }
+---
+- start: --semantics compatible
+- connections: { TCP 10.96.0.20:80 -> 10.244.2.5:8080: 1 }
+---
+apiVersion: discovery.k8s.io/v1
+kind: EndpointSlice
+metadata: { namespace: shop, name: web-1, labels: { kubernetes.io/service-name: web } }
+addressType: IPv4
+ports: [{ port: 8080 }]
+endpoints:
+  - { addresses: [10.244.2.5], nodeName: node-b, conditions: { ready: false, serving: true, terminating: true } }
+  - { addresses: [10.244.2.6], nodeName: node-b }
+---
+- wait: 30s
+---
+apiVersion: discovery.k8s.io/v1
+kind: EndpointSlice
+metadata: { namespace: shop, name: web-1, labels: { kubernetes.io/service-name: web } }
+addressType: IPv4
+ports: [{ port: 8080 }]
+endpoints:
+  - { addresses: [10.244.2.6], nodeName: node-b }
+---
+- wait: 600s
+- kernel: |
+    virtual TCP 10.96.0.20:80
+      scheduler rr
+      real 10.244.2.5:8080 weight 0 (1 open)
+      real 10.244.2.6:8080 weight 1
+    set KUBE-CLUSTER-IP hash:ip,port
+      10.96.0.20,tcp:80
+    set KUBE-IPVS-IPS hash:ip
+      10.96.0.20
+    device kube-ipvs0
+      10.96.0.20/32
