@@ -10,7 +10,7 @@ import type { Rule, TableName } from "../../src/model/iptables.js";
 import { PROTOCOLS } from "../../src/model/ipvs.js";
 import type { ProxySettings } from "../../src/model/settings.js";
 import type { RuleWrite } from "../../src/model/writes.js";
-import { SETTINGS } from "../support/objects.js";
+import { HOST_ADDRESSES, SETTINGS } from "../support/objects.js";
 import { given, type Cases } from "./case.js";
 
 /** Every setting that shows in a rule's text. */
@@ -37,7 +37,7 @@ function everyRule(family: Family): Tables {
     tables.set(table, chains.set(chain, [...new Set([...(chains.get(chain) ?? []), ...rules])]));
   };
   for (const variant of VARIANTS) {
-    const host = { families: FAMILIES, addresses: [], gateways: [] };
+    const host = { families: FAMILIES, addresses: HOST_ADDRESSES, gateways: [] };
     const node = nodeFacts(new ClusterStore(SETTINGS.nodeName), host, { ...SETTINGS, ...variant });
     for (const { table, name, rules = [] } of sharedChains(node, family)) {
       add(

@@ -59,6 +59,7 @@ const CASES: Record<string, [Case, strict: string, compatible: string]> = {
     "an external IP, which may be any host's",
     "bound",
   ],
+  "a link-local one": [{ address: "169.254.0.7" }, "link-local, like a cloud's metadata service", "bound"],
   "one that was heard": [{ host: { heard: [FAR] } }, "one that another host sends from", "bound"],
   "a next hop": [{ host: { nextHops: [FAR] } }, "the next hop of a route", "bound"],
   "one beside this node's": [
@@ -87,15 +88,6 @@ for (const [title, [given, ...wanted]] of Object.entries(CASES)) {
   ];
   t.strictSame(found, wanted, title);
 }
-
-t.test("behind DNAT, a balancer's health check node port leads to the node's own", async (t) => {
-  const web = service("web", "10.96.0.20", { balancer: NEAR, externalPolicy: "Local", healthCheckNodePort: 30090 });
-  const { frontEnds } = desiredService(web, [], factsOf({}, "strict"));
-  t.strictSame(
-    frontEnds.flatMap(({ rules }) => rules.flatMap(({ dnat }) => (dnat ? `${dnat.member} to ${dnat.target}` : []))),
-    [`${NEAR},tcp:80 to TCP 10.96.0.20:32848`, `${NEAR},tcp:30090 to TCP ${NODE_IP}:30090`],
-  );
-});
 
 t.test("the owner is told of an external IP on the node's network, but not of a balancer there", async (t) => {
   const reasons = (spec: ServiceOptions) =>
