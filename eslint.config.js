@@ -13,7 +13,9 @@ const LAYERS = {
   plan: ["model", "desired"],
   print: ["model", "plan"],
   sync: ["model", "support", "desired", "plan", "kernel"],
-  daemon: ["model", "support", "desired", "plan", "print", "kernel", "sync", "cluster", "config"],
+  preview: ["model", "desired", "plan", "kernel", "sync"],
+  teardown: ["model", "desired", "plan", "kernel", "sync"],
+  daemon: ["model", "support", "desired", "plan", "print", "kernel", "sync", "preview", "cluster", "config"],
 };
 const LOADED_ON_USE = ["js-yaml", "koffi"].map((name) => ({
   name,

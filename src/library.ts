@@ -18,7 +18,7 @@ import { planJson, type PlanJson } from "./print/json.js";
 import { ALL_TABLES } from "./plan/rules.js";
 import { formatPlan } from "./print/text.js";
 import { InputError } from "./support/errors.js";
-import { preview } from "./sync/preview.js";
+import { preview } from "./preview/preview.js";
 import { applyPlan } from "./sync/write.js";
 
 /** The objects that one node sees. Only `parseCluster` makes one. */

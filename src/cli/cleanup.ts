@@ -1,4 +1,4 @@
-import { cleanup } from "../sync/teardown.js";
+import { cleanup } from "../teardown/run.js";
 import type { Command } from "./command.js";
 import { runTeardown } from "./teardown.js";
 import { note, print } from "./terminal.js";

@@ -1,7 +1,7 @@
 import { ClusterStore } from "../cluster/store.js";
 import { count } from "../print/changes.js";
 import { escapeControls } from "../support/text.js";
-import { preview } from "../sync/preview.js";
+import { preview } from "../preview/preview.js";
 import { settingsFor, type Command } from "./command.js";
 import { checkCluster } from "./doctor/cluster.js";
 import { attempt, skipped, type Finding } from "./doctor/finding.js";

@@ -1,4 +1,4 @@
-import { handback } from "../sync/teardown.js";
+import { handback } from "../teardown/run.js";
 import type { Command } from "./command.js";
 import { runTeardown } from "./teardown.js";
 import { note, print } from "./terminal.js";

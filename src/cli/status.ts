@@ -1,7 +1,7 @@
 import { ClusterStore } from "../cluster/store.js";
 import type { Config } from "../config/config.js";
 import { InputError } from "../support/errors.js";
-import { preview } from "../sync/preview.js";
+import { preview } from "../preview/preview.js";
 import { settingsFor, type Command } from "./command.js";
 import { Output, OUTPUT_FLAG } from "./inspect/output.js";
 import { formatServers, serverReports } from "./inspect/servers.js";

@@ -4,7 +4,7 @@ import { openBackend } from "../daemon/backend.js";
 import { OtherProxyDetector } from "../daemon/other-proxies/detector.js";
 import type { Kernel } from "../kernel/kernel.js";
 import type { ProxySettings } from "../model/settings.js";
-import type { Teardown } from "../plan/teardown.js";
+import type { Teardown } from "../teardown/plan.js";
 import { countChanges, groupChanges } from "../print/text.js";
 import { sleep, systemClock as clock } from "../support/clock.js";
 import { InputError } from "../support/errors.js";

@@ -3,7 +3,7 @@ import { KernelError } from "../kernel/errors.js";
 import type { KernelReader } from "../kernel/kernel.js";
 import { formatPlan, type Paint } from "../print/text.js";
 import { sleep } from "../support/clock.js";
-import { preview } from "../sync/preview.js";
+import { preview } from "../preview/preview.js";
 import { unlessAborted } from "./abort.js";
 import { followObjects, type RunContext } from "./objects.js";
 

@@ -1,28 +1,15 @@
 // Desired against observed gives ordered operations. The daemon executes them and `diff` prints them.
-import { Scope } from "../desired/scope.js";
+import type { Scope } from "../desired/scope.js";
 import { KNOWN_SETS } from "../desired/sets.js";
 import type { DesiredState } from "../desired/state.js";
 import { SERVICE_DEVICE } from "../model/network.js";
-import type { ClusterView } from "../model/objects.js";
 import { planAddress } from "./addresses.js";
-import { attribute } from "./attribution.js";
 import type { ObservedState } from "./observed.js";
-import { inOrder, type Operation } from "./operation.js";
+import type { Operation } from "./operation.js";
 import { ownership } from "./ownership.js";
 import { planRules } from "./rules.js";
 import { NEVER, planFrontEnd, planRemoval } from "./servers.js";
 import { planSets, surplusMembers } from "./sets.js";
-
-/** All that must be written, in order, for a node that holds `observed` to hold `desired`. */
-export function plan(desired: DesiredState, observed: ObservedState, cluster: ClusterView): Operation[] {
-  const scope = new Scope();
-  for (const key of desired.virtualKeys()) scope.addVirtual(key);
-  for (const claims of [desired.bound, desired.routed]) for (const each of claims.things()) scope.addAddress(each);
-  for (const set of KNOWN_SETS.values())
-    for (const member of desired.membersOf(set).things()) scope.addMember(set, member);
-  markSurplus(desired, observed, scope);
-  return attribute(inOrder(planScope(desired, observed, scope)), desired, cluster);
-}
 
 /** The operations for what is in scope, in order within each step. The cost follows the scope, not the cluster. */
 export function planScope(desired: DesiredState, observed: ObservedState, scope: Scope, overdue = NEVER): Operation[] {

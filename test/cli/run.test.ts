@@ -51,6 +51,13 @@ t.test("the daemon prints what it programs, follows an edit, and stops when told
   );
 });
 
+t.test("the log names the family that nodePortAddresses closes", async (t) => {
+  const { args } = await examples(t);
+  const { output } = launch(t, ...args, "--nodeport-addresses=192.0.2.0/24");
+  await until(() => output.stderr.includes("Ready"));
+  t.match(output.stderr, /WARN +nodePortAddresses has no range of this family.* family=IPv6/);
+});
+
 t.test("a dry run prints each plan, takes no port, and ends quietly with its reader", async (t) => {
   const { args, edit } = await examples(t);
   const { output } = launch(t, "run", "--dry-run", ...args);

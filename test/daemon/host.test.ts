@@ -8,7 +8,7 @@ import { FakeKernel } from "../../src/kernel/fake.js";
 import { familiesWithTable } from "../../src/kernel/nftables/netlink.js";
 import { Errno } from "../../src/netlink/errors.js";
 import { silentLog } from "../../src/support/log.js";
-import { cleanup, handback } from "../../src/sync/teardown.js";
+import { cleanup, handback } from "../../src/teardown/run.js";
 import { acknowledge, reply, ScriptedKernel } from "../netlink/scripted.js";
 import { SETTINGS } from "../support/objects.js";
 import { configOf, recordingLog } from "./support.js";

@@ -5,7 +5,7 @@ import { VirtualFlag } from "../../src/model/ipvs.js";
 import type { Write } from "../../src/model/writes.js";
 import { planJson, type ChangeJson } from "../../src/print/json.js";
 import { formatPlan } from "../../src/print/text.js";
-import { preview } from "../../src/sync/preview.js";
+import { preview } from "../../src/preview/preview.js";
 import { DAMAGE, keyOf, pods, serviceOf, slicesOf, SLOTS, spec } from "../simulation/history.js";
 import { damageWrites } from "../simulation/outsiders.js";
 import { LOCAL_1, REMOTE_1, REMOTE_2, service, slice } from "../support/objects.js";

@@ -6,7 +6,7 @@ import type { Write } from "../../src/model/writes.js";
 import { changesOf } from "../../src/print/changes.js";
 import { formatChange } from "../../src/print/text.js";
 import { sleep } from "../../src/support/clock.js";
-import { preview } from "../../src/sync/preview.js";
+import { preview } from "../../src/preview/preview.js";
 import { DAMAGE } from "../simulation/history.js";
 import { damageWrites } from "../simulation/outsiders.js";
 import { dump } from "../support/fake-traffic.js";

@@ -3,7 +3,7 @@ import { fileURLToPath } from "node:url";
 import t from "tap";
 import { readManifests } from "../../src/cluster/manifests/read.js";
 import { readSavedNode } from "../../src/kernel/saved/files.js";
-import { preview } from "../../src/sync/preview.js";
+import { preview } from "../../src/preview/preview.js";
 import { dump } from "../support/fake-traffic.js";
 import { TestNode } from "../support/test-node.js";
 

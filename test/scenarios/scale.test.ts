@@ -1,7 +1,7 @@
 // These count requests and processes. Seconds belong to the benchmark.
 import t from "tap";
 import type { Endpoint } from "../../src/model/objects.js";
-import { handback } from "../../src/sync/teardown.js";
+import { handback } from "../../src/teardown/run.js";
 import {
   LOCAL_1,
   LOCAL_2,

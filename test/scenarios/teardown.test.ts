@@ -1,6 +1,6 @@
 import t from "tap";
 import { FakeKernel } from "../../src/kernel/fake.js";
-import { cleanup, handback } from "../../src/sync/teardown.js";
+import { cleanup, handback } from "../../src/teardown/run.js";
 import { foreignWrites } from "../simulation/outsiders.js";
 import { dump } from "../support/fake-traffic.js";
 import { HOST_ADDRESSES, LOCAL_1, OUTSIDE, POD, REMOTE_1, service, SETTINGS, slice } from "../support/objects.js";

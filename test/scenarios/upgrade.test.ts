@@ -10,7 +10,7 @@ import { FWMARK_TABLE, SERVICE_DEVICE as device } from "../../src/model/network.
 import type { ProxySettings } from "../../src/model/settings.js";
 import type { Write } from "../../src/model/writes.js";
 import { ALL_TABLES } from "../../src/plan/rules.js";
-import { cleanup, handback } from "../../src/sync/teardown.js";
+import { cleanup, handback } from "../../src/teardown/run.js";
 import { dump, localAddresses } from "../support/fake-traffic.js";
 import { SYNC_PERIOD_MS, TestNode } from "../support/test-node.js";
 

@@ -7,7 +7,7 @@ import type { EndpointSlice, Service } from "../../src/model/objects.js";
 import type { ProxySettings } from "../../src/model/settings.js";
 import { groupChanges, formatChange } from "../../src/print/text.js";
 import type { HealthCheck, SyncObserver } from "../../src/sync/observer.js";
-import { preview } from "../../src/sync/preview.js";
+import { preview } from "../../src/preview/preview.js";
 import { Syncer } from "../../src/sync/syncer.js";
 import { connect } from "./fake-traffic.js";
 import { HOST_ADDRESSES, NODE, SETTINGS } from "./objects.js";

@@ -13,7 +13,7 @@ import { USUAL_TABLES } from "../../plan/rules.js";
 import { count } from "../../print/changes.js";
 import { silentLog } from "../../support/log.js";
 import { some } from "../../support/text.js";
-import type { Preview } from "../../sync/preview.js";
+import type { Preview } from "../../preview/preview.js";
 import { readTables } from "../../sync/read.js";
 import { sortedBy } from "../inspect/output.js";
 import { serverReports } from "../inspect/servers.js";

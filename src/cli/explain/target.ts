@@ -5,7 +5,7 @@ import { formatHostPort, parseAddress, parseHostPort, type Address } from "../..
 import { PROTOCOLS, virtualKey, type Protocol } from "../../model/ipvs.js";
 import { serviceKey, type ServiceKey } from "../../model/objects.js";
 import { InputError } from "../../support/errors.js";
-import type { Preview } from "../../sync/preview.js";
+import type { Preview } from "../../preview/preview.js";
 import { sortedBy } from "../inspect/output.js";
 import { findService, parseServiceKey } from "../inspect/selection.js";
 

@@ -5,7 +5,7 @@ import { realKey, virtualKey } from "../../model/ipvs.js";
 import type { ServiceKey } from "../../model/objects.js";
 import { count, flagNames } from "../../print/changes.js";
 import type { ObservedReal } from "../../plan/observed.js";
-import type { Preview } from "../../sync/preview.js";
+import type { Preview } from "../../preview/preview.js";
 import { columns, sortedBy } from "./output.js";
 
 export interface SchedulingReport {

@@ -13,7 +13,7 @@ import { FAMILIES, familyOf, hostPrefixLength } from "../../model/address.js";
 import type { ServiceKey } from "../../model/objects.js";
 import type { ProxySettings } from "../../model/settings.js";
 import { InputError } from "../../support/errors.js";
-import { preview, type Preview } from "../../sync/preview.js";
+import { preview, type Preview } from "../../preview/preview.js";
 import { option, settingsFor, type Invocation } from "../command.js";
 import { type Output } from "./output.js";
 

@@ -4,7 +4,7 @@ import type { DesiredState } from "../desired/state.js";
 import { formatHostPort } from "../model/address.js";
 import type { VirtualId } from "../model/ipvs.js";
 import type { ClusterView, EndpointSlice, ServiceKey } from "../model/objects.js";
-import type { Operation } from "./operation.js";
+import type { Operation } from "../plan/operation.js";
 
 const REMOVALS = new Set<Operation["kind"]>([
   "delete-virtual",

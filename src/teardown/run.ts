@@ -3,9 +3,11 @@ import { defaultTcpTimeout } from "../desired/timeouts.js";
 import type { Kernel } from "../kernel/kernel.js";
 import type { ClusterView } from "../model/objects.js";
 import type { ProxySettings } from "../model/settings.js";
-import { planCleanup, planHandback, type Teardown } from "../plan/teardown.js";
-import { observe } from "./preview.js";
-import { applyPlan } from "./write.js";
+import { ObservedState } from "../plan/observed.js";
+import { ALL_TABLES } from "../plan/rules.js";
+import { readNode, readTables } from "../sync/read.js";
+import { applyPlan } from "../sync/write.js";
+import { planCleanup, planHandback, type Teardown } from "./plan.js";
 
 const NO_CLUSTER: ClusterView = { node: undefined, serviceKeys: () => [], service: () => undefined, slices: () => [] };
 
@@ -22,7 +24,11 @@ export function handback(kernel: Kernel, settings: ProxySettings): Promise<Teard
 }
 
 async function tearDown(planner: typeof planCleanup, kernel: Kernel, settings: ProxySettings): Promise<Teardown> {
-  const observed = await observe(kernel);
+  const observed = new ObservedState(kernel.families);
+  await Promise.all([
+    readNode(kernel, observed),
+    ...kernel.families.map((family) => readTables(kernel, observed, family, ALL_TABLES)),
+  ]);
   const teardown = planner(observed, nodeFacts(NO_CLUSTER, observed.host, settings));
   await applyPlan(kernel, teardown.operations);
   const isRefused = teardown.operations.length === 0 && teardown.problems.length > 0;

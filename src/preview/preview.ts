@@ -1,13 +1,16 @@
 // The daemon's own plan, from a kernel that can only be read.
+import { Scope } from "../desired/scope.js";
+import { KNOWN_SETS } from "../desired/sets.js";
 import { desiredState, type DesiredState } from "../desired/state.js";
 import type { KernelReader } from "../kernel/kernel.js";
 import type { ClusterView } from "../model/objects.js";
 import type { ProxySettings } from "../model/settings.js";
 import { ObservedState } from "../plan/observed.js";
-import type { Operation } from "../plan/operation.js";
-import { plan } from "../plan/planner.js";
-import { ALL_TABLES, tablesInUse } from "../plan/rules.js";
-import { readNode, readTables } from "./read.js";
+import { inOrder, type Operation } from "../plan/operation.js";
+import { markSurplus, planScope } from "../plan/planner.js";
+import { tablesInUse } from "../plan/rules.js";
+import { readNode, readTables } from "../sync/read.js";
+import { attribute } from "./attribution.js";
 
 export interface Preview {
   readonly desired: DesiredState;
@@ -33,12 +36,13 @@ export async function preview(
   return { desired, observed, operations: plan(desired, observed, cluster) };
 }
 
-/** Reads all that a plan could depend on, whatever is desired. */
-export async function observe(reader: KernelReader): Promise<ObservedState> {
-  const observed = new ObservedState(reader.families);
-  await Promise.all([
-    readNode(reader, observed),
-    ...reader.families.map((family) => readTables(reader, observed, family, ALL_TABLES)),
-  ]);
-  return observed;
+/** All that must be written, in order, for a node that holds `observed` to hold `desired`. */
+function plan(desired: DesiredState, observed: ObservedState, cluster: ClusterView): Operation[] {
+  const scope = new Scope();
+  for (const key of desired.virtualKeys()) scope.addVirtual(key);
+  for (const claims of [desired.bound, desired.routed]) for (const each of claims.things()) scope.addAddress(each);
+  for (const set of KNOWN_SETS.values())
+    for (const member of desired.membersOf(set).things()) scope.addMember(set, member);
+  markSurplus(desired, observed, scope);
+  return attribute(inOrder(planScope(desired, observed, scope)), desired, cluster);
 }

@@ -6,12 +6,12 @@ import { KNOWN_SETS, OWN_PREFIX, parsePortMember, SETS, STANDARD_MAX_ELEMENTS } 
 import { familyOf, type Address } from "../model/address.js";
 import { namesSet, targetOf, withoutComments, type Rule } from "../model/iptables.js";
 import { FWMARK_TABLE, LOCAL_TABLE, SERVICE_DEVICE } from "../model/network.js";
-import type { ObservedState } from "./observed.js";
-import { inOrder, type Operation, type Step } from "./operation.js";
-import { ownership } from "./ownership.js";
-import { ALL_TABLES } from "./rules.js";
-import { planRemoval } from "./servers.js";
-import { TableEditor } from "./table-editor.js";
+import type { ObservedState } from "../plan/observed.js";
+import { inOrder, type Operation, type Step } from "../plan/operation.js";
+import { ownership } from "../plan/ownership.js";
+import { ALL_TABLES } from "../plan/rules.js";
+import { planRemoval } from "../plan/servers.js";
+import { TableEditor } from "../plan/table-editor.js";
 
 export interface Teardown {
   readonly operations: Operation[];
