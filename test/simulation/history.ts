@@ -8,6 +8,7 @@ export const SLOTS = 3;
 export const SPARE_NODE_ADDRESS = "172.20.0.11";
 /** Each port has a target port of its own: 8080, then 8081. */
 export const PORT_NAMES = ["http", "admin"];
+export const STRAY_REAL = { address: "10.244.9.9", port: 9, weight: 1 };
 export const ADMITTED_RANGE = "198.51.100.0/25";
 const PODS = ["10.244.1.5", "10.244.1.6", "10.244.2.5", "10.244.2.6"];
 const EXTERNAL = ["203.0.113.10", "203.0.113.20"];

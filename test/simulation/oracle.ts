@@ -1,9 +1,10 @@
 // What the Service API promises, written from the API and not from the code under test.
 import { cidrContains, familyOf, formatHostPort } from "../../src/model/address.js";
+import { realKey } from "../../src/model/ipvs.js";
 import type { ClusterView, Endpoint, Service } from "../../src/model/objects.js";
 import type { ProxySettings } from "../../src/model/settings.js";
 import { isLocalPod, NODE } from "../support/objects.js";
-import { PORT_NAMES } from "./history.js";
+import { PORT_NAMES, STRAY_REAL } from "./history.js";
 
 /** A pod, the node, a client inside the source ranges, and one outside them. */
 const CLIENTS = {
@@ -103,7 +104,9 @@ export function isUnsafe(
   if (isLocalPod(client) || isNode(client)) return false;
   // kube-proxy sends a Local address's clients to remote endpoints unmasqueraded, and compatible semantics keep that.
   if (settings.semantics === "compatible" && !mustMasquerade(target, client, settings)) return false;
-  return connect().some((real) => !real.endsWith("masqueraded") && !isLocalPod(real.replace("[", "")));
+  // A real server that another program added is damage, which a repair does not wait to see gone.
+  const ours = connect().filter((real) => !real.startsWith(realKey(STRAY_REAL)));
+  return ours.some((real) => !real.endsWith("masqueraded") && !isLocalPod(real.replace("[", "")));
 }
 
 const isNode = (client: string): boolean => NODE.addresses.includes(client);

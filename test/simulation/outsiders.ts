@@ -5,7 +5,7 @@ import { LOCAL_TABLE, SERVICE_DEVICE } from "../../src/model/network.js";
 import type { Write } from "../../src/model/writes.js";
 import { ALL_TABLES } from "../../src/plan/rules.js";
 import { NODE_IP } from "../support/objects.js";
-import type { DAMAGE } from "./history.js";
+import { STRAY_REAL, type DAMAGE } from "./history.js";
 
 const FOREIGN_REAL = { address: "172.30.0.1", port: 6443, weight: 7 };
 /** A stranger's address, one of ours with a stranger's port, and a stranger's address with one of our node ports. */
@@ -82,9 +82,10 @@ export function damageWrites(kernel: FakeKernel, what: (typeof DAMAGE)[number], 
     case "stray-real":
       return one(
         virtuals.filter(
-          (each) => !each.address.includes(":") && !kernel.ipvs.reals(each).some(({ port }) => port === 9),
+          (each) =>
+            !each.address.includes(":") && !kernel.ipvs.reals(each).some(({ port }) => port === STRAY_REAL.port),
         ),
-      ).map((virtual) => ({ kind: "add-real", virtual, real: { address: "10.244.9.9", port: 9, weight: 1 } }));
+      ).map((virtual) => ({ kind: "add-real", virtual, real: STRAY_REAL }));
     case "member":
       return one(members);
     case "set":
