@@ -10,7 +10,8 @@ export interface Closeable {
   close(): Promise<void>;
 }
 export interface HeldFlow extends Closeable {
-  ask(): Promise<Reply>;
+  /** A datagram is padded to `bytes`. */
+  ask(bytes?: number): Promise<Reply>;
 }
 export interface RunningTraffic extends Closeable {
   tally(): Promise<Tally>;
@@ -77,7 +78,7 @@ export class LabNode {
 
   async hold(target: Target): Promise<HeldFlow> {
     const handle = await this.call("hold", target);
-    return { ...this.#closeable(handle), ask: () => this.call("ask", handle) };
+    return { ...this.#closeable(handle), ask: (bytes = 0) => this.call("ask", handle, bytes) };
   }
 
   async startTraffic(options: TrafficOptions): Promise<RunningTraffic> {

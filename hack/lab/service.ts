@@ -121,8 +121,12 @@ export class Service {
     return this.patchSlice({ endpoints: endpoints.map(listed) });
   }
 
-  async setIpMode(ipMode: "VIP" | "Proxy"): Promise<void> {
-    const status = { loadBalancer: { ingress: [{ ip: this.ingress, ipMode }] } };
+  setIpMode(ipMode: "VIP" | "Proxy"): Promise<void> {
+    return this.setIngress(this.ingress ? [this.ingress] : [], ipMode);
+  }
+
+  async setIngress(addresses: string[], ipMode: "VIP" | "Proxy" = "VIP"): Promise<void> {
+    const status = { loadBalancer: { ingress: addresses.map((ip) => ({ ip, ipMode })) } };
     await this.api.request("PATCH", `${SERVICES}/${this.name}/status`, { status });
   }
 

@@ -36,6 +36,8 @@ export const IPV4 = {
   nodeB: "198.51.100.20",
   /** The node's address towards node-b: the source that remote pods see after masquerading. */
   masqueraded: "198.51.100.10",
+  /** An unused address on the link to node-b, which outside clients reach by way of the node. */
+  besideNodeB: (index: number): string => `198.51.100.${100 + index}`,
   remote1: "10.244.2.11",
   remote2: "10.244.2.12",
   outsideRange: "203.0.113.0/24",
@@ -65,6 +67,7 @@ export const IPV6: Network = {
   client: "fd00:244:1::99",
   nodeB: "2001:db8:2::20",
   masqueraded: "2001:db8:2::10",
+  besideNodeB: (index) => `2001:db8:2::${100 + index}`,
   remote1: "fd00:244:2::11",
   remote2: "fd00:244:2::12",
   outsideRange: "2001:db8:1::/64",
@@ -89,6 +92,8 @@ export function addressesAt(place: Place, net: Network): [string, ...string[]] {
   };
   return addresses[place];
 }
+
+export const otherNetwork = (net: Network): Network => (net === IPV4 ? IPV6 : IPV4);
 
 export const hostPort = (address: string, port: number): string =>
   address.includes(":") ? `[${address}]:${port}` : `${address}:${port}`;

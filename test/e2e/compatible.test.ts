@@ -7,7 +7,7 @@ import { hasNoChanges } from "./support/commands.js";
 import { play } from "./support/stage.js";
 
 const lab = await enterLab();
-const flags = `--never-bind ${NETWORKS.map((net) => `${net.nodeB}/${net.hostBits}`).join()}`;
+const flags = `--semantics compatible --never-bind ${NETWORKS.map((net) => `${net.nodeB}/${net.hostBits}`).join()}`;
 const proxy = await lab.startProxy(flags);
 
 await play(t, lab, proxy, "compatible", {

@@ -9,7 +9,7 @@ import { addressesAt, ECHO_PORT, hostPort, IPV4, NETWORKS } from "../../hack/lab
 import { PATIENCE_MS } from "../../hack/lab/wait.js";
 import { ROOT } from "../../hack/root.js";
 import type { Explanation, FrontEndReport } from "../../src/cli/explain/report.js";
-import { hasNoChanges } from "./support/commands.js";
+import { hasNoChanges, succeeds } from "./support/commands.js";
 import { lines } from "./support/kernel.js";
 import { describe, distinct, eventuallySame, packetChecks, SILENCE_MS } from "./support/packets.js";
 import { EXTERNAL_LOCAL } from "./support/stage.js";
@@ -26,7 +26,7 @@ const services = await Promise.all(
       lab.service([net.local1, net.remote1, unready(net.local2)], { ingress: net.external(2), spec: guarded }),
       lab.service([net.remote1], { ingress: net.external(3), spec: elsewhere }),
       lab.service([net.local1, net.remote1], { ingress: net.external(4), protocol: "UDP" }),
-    ].map(async (service) => ({ net, key: (await service).key }));
+    ].map(async (service, index) => ({ net, key: (await service).key, isLocal: index < 2 }));
   }),
 );
 
@@ -87,14 +87,19 @@ async function inspectUnder(semantics: string): Promise<void> {
   });
 }
 
-async function inspectFurther(): Promise<void> {
+async function previewStrict(): Promise<void> {
   await t.test("diff names the Services that strict semantics would affect", async (t) => {
     const { status, stdout } = await node.run(`${IPVS_PROXY} diff --semantics strict -o json`);
     t.equal(status, 1);
     const named = (JSON.parse(stdout) as { strictEffects: { service: string }[] }).strictEffects;
-    t.strictSame(distinct(named.map((each) => each.service)), distinct(services.map(({ key }) => key)));
+    t.strictSame(
+      distinct(named.map((each) => each.service)),
+      distinct(services.filter(({ isLocal }) => isLocal).map(({ key }) => key)),
+    );
   });
+}
 
+async function inspectFurther(): Promise<void> {
   await t.test("status shows a drain, and explain finds the kernel in order", async (t) => {
     const { reaches, hold } = packetChecks(lab);
     const service = await lab.service([IPV4.local1]);
@@ -112,22 +117,25 @@ async function inspectFurther(): Promise<void> {
     t.match(await node.sh(`${IPVS_PROXY} explain ${service.key}`), /The kernel matches/);
   });
 
-  await t.test("doctor passes a working node, and warns of its traps", async (t) => {
+  await t.test("doctor passes a working node, with no warning of the timeout or of ARP", async (t) => {
     const report = await besideDaemon<{ passed: boolean; findings: { check: string; level: string }[] }>("doctor");
     const levels = Object.fromEntries(report.findings.map(({ check, level }) => [check, level]));
     t.equal(report.passed, true, "it passes", report);
-    t.has(levels, { ipvs: "ok", api: "ok", "idle-timeout": "warn", "strict-arp": "warn" });
+    t.has(levels, { ipvs: "ok", api: "ok", "idle-timeout": "ok" });
+    t.not(levels["strict-arp"], "warn");
   });
 }
 
-async function withDaemon(semantics: string, inspect: (semantics: string) => Promise<void>): Promise<void> {
+async function withDaemon(semantics: string, further: () => Promise<void>): Promise<void> {
   const flags = `--semantics ${semantics}`;
   const proxy = await lab.startProxy(flags);
   await t.test(`a start with ${semantics} semantics converges`, (t) => hasNoChanges(t, lab, flags, PATIENCE_MS));
-  await inspect(semantics);
+  await inspectUnder(semantics);
+  await further();
   await proxy.stop();
 }
 
-await withDaemon("compatible", inspectUnder);
-await withDaemon("strict", inspectUnder);
-await withDaemon("compatible", inspectFurther);
+await withDaemon("compatible", previewStrict);
+// Or closed connections would keep the external IPs local for two more minutes.
+await t.test("the node is emptied", (t) => succeeds(t, lab, "cleanup"));
+await withDaemon("strict", inspectFurther);

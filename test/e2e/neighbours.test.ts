@@ -4,6 +4,7 @@ import { enterLab } from "../../hack/lab/lab.js";
 import { IPV4, networkOf, NETWORKS } from "../../hack/lab/topology.js";
 import { PATIENCE_MS, until } from "../../hack/lab/wait.js";
 import { hasNoChanges, succeeds } from "./support/commands.js";
+import { inEachFamily } from "./support/host-changes.js";
 import { kernelChecks, lines } from "./support/kernel.js";
 import { eventuallySame, packetChecks, SILENCE_MS } from "./support/packets.js";
 import { EXTERNAL_LOCAL } from "./support/stage.js";
@@ -11,7 +12,7 @@ import { bystanders } from "./support/traffic.js";
 
 const lab = await enterLab();
 const { node } = lab;
-const { reaches, getsNoAnswer, hold, staysOn, movesTo } = packetChecks(lab);
+const { reaches, hold, staysOn, movesTo } = packetChecks(lab);
 const { everything, hasWeights, sysctl } = kernelChecks(lab);
 
 const DNS_CACHE = "169.254.20.10";
@@ -74,17 +75,11 @@ t.test("a node-local DNS cache reaches the cluster's DNS, also after that has mo
   await reaches(t, dns.at(DNS_CACHE, "client"), [IPV4.local1]);
 });
 
-t.test("with strict ARP, and only then, the node keeps quiet about a load-balancer address", async (t) => {
+t.test("the ARP sysctls are set with strict ARP, and only then", async (t) => {
   const arp = () => Promise.all(["arp_ignore", "arp_announce"].map((name) => sysctl(`net/ipv4/conf/all/${name}`)));
-  const service = await lab.service([IPV4.local1], { ingress: "203.0.113.240" });
-  await reaches(t, service.loadBalancer("outside"), [IPV4.local1]);
   t.strictSame(await arp(), ["0", "0"]);
-
   await restart("--ipvs-strict-arp");
   t.strictSame(await arp(), ["1", "2"]);
-  await node.sh("ip -n outside neighbour del 203.0.113.240 dev eth0");
-  await getsNoAnswer(t, service.loadBalancer("outside"));
-  await reaches(t, service.loadBalancer("client"), [IPV4.local1]);
 });
 
 t.test("the sysctls that draining depends on are set, and port reuse is left alone", async (t) => {
@@ -100,18 +95,20 @@ t.test("a drain ends at its deadline, though a connection is still open", async 
   await service.setEndpoints(IPV4.remote2);
   await hasWeights(t, target, { [IPV4.remote1]: 0, [IPV4.remote2]: 1 });
   await staysOn(t, flow, IPV4.remote1);
-  await restart("--semantics strict --drain-timeout 1s");
+  await restart("--drain-timeout 1s");
   await hasWeights(t, target, { [IPV4.remote2]: 1 });
 });
 
 t.test("whatever a firewall reload wipes comes back, once", async (t) => {
-  await restart("--semantics strict --drain-timeout 1s");
   const targets = await bystanders(t, lab);
   for (const net of NETWORKS) {
     const spec = { ...EXTERNAL_LOCAL, loadBalancerSourceRanges: [`${net.outside}/${net.hostBits}`] };
-    await lab.service([net.local1, net.remote1], { ingress: net.external(1), spec });
+    await lab.service([net.local1, net.remote1], {
+      ingress: net.external(1),
+      spec: { ...spec, externalIPs: [net.external(3)] },
+    });
   }
-  await hasNoChanges(t, lab, `${FLAGS} --semantics strict`, PATIENCE_MS);
+  await hasNoChanges(t, lab, FLAGS, PATIENCE_MS);
   const ours = async (): Promise<string[]> => (await everything()).filter((line) => !foreign.includes(line));
   const whole = await ours();
   await node.sh("cd /run; ipvsadm -Sn | grep -e 198.51.100.5: -e 198.51.100.200: -e ' -f ' >foreign.ipvs");
@@ -122,7 +119,7 @@ t.test("whatever a firewall reload wipes comes back, once", async (t) => {
     "the IPVS table": "ipvsadm -C; ipvsadm -R </run/foreign.ipvs",
     "the sets": "for set in $(ipset list -n | grep -v ^cali); do ipset flush $set; done",
     "the addresses": "ip address flush dev kube-ipvs0",
-    "the routing": "for family in -4 -6; do ip $family route flush table 18790; ip $family rule del table 18790; done",
+    "the local routes": inEachFamily((net) => `ip route del local ${net.external(1)} dev lo table local`),
   };
   for (const [what, damage] of Object.entries(damages)) {
     await proxy.signal("SIGSTOP");
@@ -135,19 +132,19 @@ t.test("whatever a firewall reload wipes comes back, once", async (t) => {
 });
 
 t.test(
-  "a lost routing rule comes back behind new source ranges, and frees the flows that began without it",
+  "a lost local route comes back behind new source ranges, and frees the flows that began without it",
   async (t) => {
     const service = await lab.service([IPV4.remote1], { protocol: "UDP", ingress: IPV4.external(2) });
     const barred = { ...service.loadBalancer("outside"), sender: IPV4.outside2, timeoutMs: 100 };
     await reaches(t, service.loadBalancer("outside"), [IPV4.remote1]);
     await proxy.stop();
-    await node.sh("ip rule del table 18790");
+    await node.sh(`ip route del local ${IPV4.external(2)} dev lo table local`);
     await service.patch({ spec: { loadBalancerSourceRanges: [`${IPV4.outside}/32`] } });
     const flow = await node.hold({ ...service.loadBalancer("outside"), timeoutMs: SILENCE_MS });
     t.equal((await flow.ask()).source, undefined, "at first nothing answers");
 
     const stream = await node.startTraffic({ ...barred, held: false, pauseMs: 0 });
-    proxy = await lab.startProxy(`${FLAGS} --semantics strict`);
+    proxy = await lab.startProxy(FLAGS);
     await movesTo(t, flow, IPV4.remote1);
     await stream.close();
     const { answers, failures } = await stream.tally();

@@ -1,8 +1,10 @@
-/** Strict semantics beside a network plugin that treats packets as Calico does. */
+/** External addresses beside a network plugin that treats packets as Calico does. */
 import t from "tap";
 import { enterLab } from "../../hack/lab/lab.js";
 import { NETWORKS } from "../../hack/lab/topology.js";
-import { EXTERNAL_CASES, UNBOUND_CASES } from "./cases/external.js";
+import { DNAT_CASES } from "./cases/dnat.js";
+import { EXTERNAL_CASES } from "./cases/external.js";
+import { FOREIGN_ADDRESS_CASES } from "./cases/foreign-addresses.js";
 import { SOURCE_RANGE_CASES, STRICT_SOURCE_RANGE_CASES } from "./cases/source-ranges.js";
 import { TRAFFIC_POLICY_CASES } from "./cases/traffic-policies.js";
 import { lines } from "./support/kernel.js";
@@ -21,20 +23,23 @@ const PLUGIN = [
 ];
 
 const lab = await enterLab();
-const proxy = await lab.startProxy("--semantics strict");
+const proxy = await lab.startProxy();
 
 // The plugin's rules go above ours, so first make Services that need every chain of ours.
 for (const net of NETWORKS) {
-  const { loadBalancer } = stageFor(lab, proxy, net);
+  const { loadBalancer, newAddress } = stageFor(lab, proxy, net);
   await loadBalancer([net.local1, net.remote1], { ...EXTERNAL_LOCAL, loadBalancerSourceRanges: [net.podRange] });
-  await loadBalancer([net.remote1], EXTERNAL_LOCAL);
+  await loadBalancer([net.remote1], { ...EXTERNAL_LOCAL, externalIPs: [newAddress()] });
 }
 const restoreInput = PLUGIN.map(([table, chain, rule]) => `*${table}\n-I ${chain} ${rule}\nCOMMIT\n`).join("");
 for (const tool of ["iptables", "ip6tables"]) await lab.node.sh(`${tool}-restore --wait --noflush`, restoreInput);
 
 await play(t, lab, proxy, "strict", {
   ...EXTERNAL_CASES,
-  ...UNBOUND_CASES,
+  ...FOREIGN_ADDRESS_CASES,
+  ...Object.fromEntries(
+    Object.entries(DNAT_CASES).filter(([name]) => /host-network|spare port of|exchange/.test(name)),
+  ),
   ...SOURCE_RANGE_CASES,
   ...STRICT_SOURCE_RANGE_CASES,
   ...TRAFFIC_POLICY_CASES,

@@ -14,22 +14,25 @@ const CHOSEN = [
   /^source ranges hold for pods/,
   /^a cluster IP does not expose/,
   /^a pod's UDP flow/,
+  /^source ranges hold on an address that is served by DNAT/,
+  /^the spare port of a Local external IP/,
+  /^a balancer may probe/,
 ];
 const cases = Object.entries(STRICT_CASES).filter(([name]) => CHOSEN.some((pattern) => pattern.test(name)));
 
 const lab = await enterLab({ kernel: "qemu", tools: ["kube-proxy"] });
 
 // Starting a program takes long under emulation, so the one daemon follows kube-proxy and plays the cases.
-const strict = await followOtherMode(t, lab, "nftables", "--semantics strict");
+const strict = await followOtherMode(t, lab, "nftables");
 await play(t, lab, strict, "strict", Object.fromEntries(cases));
 
 t.test("strict rules read back as written", async (t) => {
   t.match(await lab.node.sh("nft list tables"), /table ip6 nat/, "they went to nft");
-  await hasNoChanges(t, lab, "--semantics strict", PATIENCE_MS);
+  await hasNoChanges(t, lab, "", PATIENCE_MS);
 });
 
 t.test("a switch to compatible semantics converges, and those rules read back as written", async (t) => {
   await strict.stop();
-  await lab.ready(await lab.launchProxy());
-  await hasNoChanges(t, lab, "", PATIENCE_MS);
+  await lab.ready(await lab.launchProxy("--semantics compatible"));
+  await hasNoChanges(t, lab, "--semantics compatible", PATIENCE_MS);
 });

@@ -60,7 +60,7 @@ t.test("after it, the daemon carries packets", async (t) => {
   await lab.node.writeFile("/run/bin/ipvs-proxy", `#!/bin/sh\nexec ${IPVS_PROXY} "$@"`, 0o755);
   const init = pod.initContainers[0].command.map((word) => `'${word}'`).join(" ");
   await lab.node.sh(`${init} --init-only ${lab.flags} --conntrack-max-per-core 0`);
-  const proxy = await lab.startProxy("--semantics strict", CONFINED_PROXY);
+  const proxy = await lab.startProxy("", CONFINED_PROXY);
   for (const net of NETWORKS) {
     const spec = { loadBalancerSourceRanges: [net.outsideRange] };
     const annotations = { "ipvs-proxy/scheduler": "wrr" };

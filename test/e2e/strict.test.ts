@@ -8,7 +8,7 @@ import { eventuallySame } from "./support/packets.js";
 import { play } from "./support/stage.js";
 
 const lab = await enterLab();
-const proxy = await lab.startProxy("--semantics strict");
+const proxy = await lab.startProxy();
 
 await play(t, lab, proxy, "strict", STRICT_CASES);
 
@@ -20,4 +20,4 @@ t.test("only cluster IPs are bound", async (t) => {
   await eventuallySame(t, bound, clusterIps.sort(), "they are those of the Services that exist");
 });
 
-t.test("all that was written reads back as written", (t) => hasNoChanges(t, lab, "--semantics strict", PATIENCE_MS));
+t.test("all that was written reads back as written", (t) => hasNoChanges(t, lab, "", PATIENCE_MS));

@@ -6,5 +6,5 @@ import { swapWithKubeProxy } from "./cases/takeover.js";
 const lab = await enterLab({ tools: ["kube-proxy"] });
 
 t.test("swapping with kube-proxy on legacy iptables", (t) =>
-  swapWithKubeProxy(t, lab, { networks: NETWORKS, viaStrict: true }),
+  swapWithKubeProxy(t, lab, { networks: NETWORKS }, ["compatible", "strict"]),
 );

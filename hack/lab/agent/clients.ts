@@ -1,9 +1,9 @@
 import { EventEmitter } from "node:events";
 import { isIPv6, Socket } from "node:net";
 import { addressesAt, networkOf, type Place, type Protocol } from "../topology.js";
-import { boundDatagramSocket, boundDescriptor, type Binding } from "./sockets.js";
+import { boundDatagramSocket, boundDescriptor, type Binding, type SocketOptions } from "./sockets.js";
 
-export interface Target {
+export interface Target extends SocketOptions {
   readonly from: Place;
   readonly address: string;
   readonly port: number;
@@ -29,11 +29,11 @@ export interface HttpReply {
 
 const DEFAULT_TIMEOUT_MS = 5000;
 
-function bindingFor({ from, address, protocol = "TCP", sender, senderPort = 0 }: Target): Binding {
+function bindingFor({ from, address, protocol = "TCP", sender, senderPort = 0, mark, abortive }: Target): Binding {
   const wildcard = isIPv6(address) ? "::" : "0.0.0.0";
   // An unbound SCTP socket offers every local address, and a handshake that lists a hundred does not get through.
   const usual = from === "node" && protocol !== "SCTP" ? wildcard : addressesAt(from, networkOf(address))[0];
-  return { place: from, protocol, address: sender ?? usual, port: senderPort };
+  return { place: from, protocol, address: sender ?? usual, port: senderPort, mark, abortive };
 }
 
 function openStream(target: Target): Socket {
@@ -76,7 +76,8 @@ export class Flow {
     }
   }
 
-  ask(): Promise<Reply> {
+  /** A datagram is padded to `bytes`. Its answer is not. */
+  ask(bytes = 0): Promise<Reply> {
     if (this.#ending) return Promise.resolve({ outcome: this.#ending });
     const request = String(++this.#requests);
     return new Promise((resolve) => {
@@ -89,7 +90,7 @@ export class Flow {
       // On a stalled machine the timer and the answer are due together, and the answer must win.
       const timer = setTimeout(() => setImmediate(settle, { outcome: "timeout" }), this.#timeoutMs);
       this.#replies.on("reply", settle);
-      this.#send(request);
+      this.#send(request.padEnd(bytes));
     });
   }
 }

@@ -34,7 +34,7 @@ const calls = {
     return replies;
   },
   hold: (target: Target) => keep(new Flow(target)),
-  ask: (handle: number) => (handles[handle] as Flow).ask(),
+  ask: (handle: number, bytes = 0) => (handles[handle] as Flow).ask(bytes),
   startTraffic: (options: TrafficOptions) => keep(new Traffic(options)),
   tally: (handle: number) => (handles[handle] as Traffic).tally,
   serveEcho: (binding: Binding) => keep(serveEcho(binding)),

@@ -15,7 +15,7 @@ export function serveEcho(binding: Binding): Server {
   if (binding.protocol === "UDP") {
     const server = boundDatagramSocket(binding);
     return server.on("message", (request, peer) => {
-      server.send(`${binding.address} ${peer.address} ${request}`, peer.port, peer.address, () => {});
+      server.send(`${binding.address} ${peer.address} ${String(request).trimEnd()}`, peer.port, peer.address, () => {});
     });
   }
   return createServer((stream) => {

@@ -14,11 +14,17 @@ const setsockopt = libc.func("int setsockopt(int fd, int level, int name, const 
 const inetPton = libc.func("int inet_pton(int family, const char *text, void *bytes)");
 
 const [AF_INET, AF_INET6, SOCK_STREAM, SOCK_DGRAM, SOCK_CLOEXEC] = [2, 10, 1, 2, 0x80000];
-const [SOL_SOCKET, SO_REUSEADDR] = [1, 2];
+const [SOL_SOCKET, SO_REUSEADDR, SO_LINGER, SO_MARK] = [1, 2, 13, 36];
 const PROTOCOL_NUMBERS = { TCP: 6, UDP: 17, SCTP: 132 };
-const ON = Int32Array.of(1);
 
-export interface Binding {
+export interface SocketOptions {
+  /** The mark on every packet that the socket sends. */
+  readonly mark?: number;
+  /** Ends a connection with a reset, which IPVS remembers for ten seconds and not for two minutes. */
+  readonly abortive?: boolean;
+}
+
+export interface Binding extends SocketOptions {
   readonly place: Place;
   readonly protocol: Protocol;
   readonly address: string;
@@ -44,7 +50,12 @@ function inPlace<T>(place: Place, action: () => T): T {
   }
 }
 
-export function boundDescriptor({ place, protocol, address, port }: Binding): number {
+function setOption(fd: number, name: number, ...fields: number[]): void {
+  const value = Int32Array.from(fields);
+  checked("setsockopt", setsockopt(fd, SOL_SOCKET, name, value, value.byteLength));
+}
+
+export function boundDescriptor({ place, protocol, address, port, mark, abortive }: Binding): number {
   const family = isIPv6(address) ? AF_INET6 : AF_INET;
   const type = (protocol === "UDP" ? SOCK_DGRAM : SOCK_STREAM) | SOCK_CLOEXEC;
   const fd = inPlace(place, () => checked("socket", socket(family, type, PROTOCOL_NUMBERS[protocol])));
@@ -52,7 +63,9 @@ export function boundDescriptor({ place, protocol, address, port }: Binding): nu
   name.writeUInt16LE(family, 0);
   name.writeUInt16BE(port, 2);
   inetPton(family, address, name.subarray(family === AF_INET6 ? 8 : 4));
-  if (port !== 0) setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, ON, ON.byteLength);
+  if (port !== 0) setOption(fd, SO_REUSEADDR, 1);
+  if (mark) setOption(fd, SO_MARK, mark);
+  if (abortive) setOption(fd, SO_LINGER, 1, 0);
   checked(`bind ${address} port ${port}`, bind(fd, name, name.length));
   return fd;
 }

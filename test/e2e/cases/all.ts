@@ -1,10 +1,12 @@
 import type { Cases } from "../support/stage.js";
 import { CLUSTER_IP_CASES } from "./cluster-ips.js";
-import { EXTERNAL_CASES, UNBOUND_CASES } from "./external.js";
-import { OPEN_FLOW_CASES } from "./open-flows.js";
-import { SCHEDULER_CASES } from "./schedulers.js";
+import { DNAT_CASES } from "./dnat.js";
+import { EXTERNAL_CASES } from "./external.js";
+import { FOREIGN_ADDRESS_CASES } from "./foreign-addresses.js";
+import { OPEN_FLOW_CASES, STRICT_OPEN_FLOW_CASES } from "./open-flows.js";
+import { SCHEDULER_CASES, STRICT_SCHEDULER_CASES } from "./schedulers.js";
 import { SOURCE_RANGE_CASES, STRICT_SOURCE_RANGE_CASES } from "./source-ranges.js";
-import { DETOUR_CASES, TRAFFIC_POLICY_CASES } from "./traffic-policies.js";
+import { TRAFFIC_POLICY_CASES } from "./traffic-policies.js";
 
 export const COMMON_CASES: Cases = {
   ...CLUSTER_IP_CASES,
@@ -15,4 +17,11 @@ export const COMMON_CASES: Cases = {
   ...SCHEDULER_CASES,
 };
 
-export const STRICT_CASES: Cases = { ...COMMON_CASES, ...UNBOUND_CASES, ...STRICT_SOURCE_RANGE_CASES, ...DETOUR_CASES };
+export const STRICT_CASES: Cases = {
+  ...COMMON_CASES,
+  ...FOREIGN_ADDRESS_CASES,
+  ...DNAT_CASES,
+  ...STRICT_SOURCE_RANGE_CASES,
+  ...STRICT_OPEN_FLOW_CASES,
+  ...STRICT_SCHEDULER_CASES,
+};

@@ -1,5 +1,5 @@
 import { terminating, unready } from "../../../hack/lab/service.js";
-import { ECHO_PORT, HOST_DAEMON_PORT, IPV4, NETWORKS } from "../../../hack/lab/topology.js";
+import { ECHO_PORT, HOST_DAEMON_PORT, IPV4, otherNetwork } from "../../../hack/lab/topology.js";
 import { PROTOCOLS, type Cases } from "../support/stage.js";
 
 const inZone = (address: string, name: string) => ({ address, hints: { forZones: [{ name }] } });
@@ -20,7 +20,7 @@ export const CLUSTER_IP_CASES: Cases = {
   },
 
   async "a dual-stack Service answers on both its addresses"(t, { net, made, reaches }) {
-    const other = NETWORKS.find((each) => each !== net) ?? IPV4;
+    const other = otherNetwork(net);
     const spec = { ipFamilyPolicy: "RequireDualStack", ipFamilies: [net.family, other.family] };
     const service = await made([net.local1], { spec });
     await service.addSlice(`${service.name}-other`, [other.remote1]);

@@ -1,7 +1,8 @@
 /** Node ports, external IPs and load-balancer addresses. */
 import { setTimeout as sleep } from "node:timers/promises";
-import { API_SERVER, ECHO_PORT, HOST_DAEMON_PORT, IPV4 } from "../../../hack/lab/topology.js";
-import { PROTOCOLS, type Cases } from "../support/stage.js";
+import { API_SERVER, HOST_DAEMON_PORT, IPV4 } from "../../../hack/lab/topology.js";
+import { eventuallySame } from "../support/packets.js";
+import { EXTERNAL_LOCAL, PROTOCOLS, type Cases } from "../support/stage.js";
 
 export const EXTERNAL_CASES: Cases = {
   async "every external front end answers everyone on every protocol"(t, stage) {
@@ -29,10 +30,36 @@ export const EXTERNAL_CASES: Cases = {
     }
   },
 
-  async "a load-balancer address does not expose the host's ports"(t, { net, loadBalancer, reaches, getsNoAnswer }) {
+  async "a load-balancer address refuses its other ports, the host's among them"(t, stage) {
+    const { net, loadBalancer, reaches, isRefused } = stage;
     const target = (await loadBalancer([net.local1])).loadBalancer("outside");
     await reaches(t, target, [net.local1]);
-    await getsNoAnswer(t, { ...target, port: HOST_DAEMON_PORT });
+    for (const port of [81, HOST_DAEMON_PORT]) await isRefused(t, { ...target, port });
+  },
+
+  async "an external address with no endpoints refuses at once"(t, stage) {
+    const { net, newAddress, loadBalancer, settle, reaches, isRefused } = stage;
+    for (const protocol of ["TCP", "UDP"] as const) {
+      const externalIp = newAddress();
+      const service = await loadBalancer([net.local1], { externalIPs: [externalIp] }, { protocol });
+      const targets = (["outside", "client"] as const).flatMap((from) => [
+        service.loadBalancer(from),
+        service.at(externalIp, from),
+      ]);
+      for (const target of targets) await reaches(t, target, [net.local1]);
+      await service.setEndpoints();
+      await settle();
+      for (const target of targets) await isRefused(t, target);
+    }
+  },
+
+  async "the health check node port answers on the balancer's address"(t, stage) {
+    const { node, net, made, newAddress, connectedAddress } = stage;
+    for (const ingress of [newAddress(), connectedAddress()]) {
+      const service = await made([net.local1], { ingress, spec: EXTERNAL_LOCAL });
+      const probe = { ...service.healthCheck(), address: ingress, timeoutMs: 2000 };
+      await eventuallySame(t, async () => (await node.httpGet(probe, "/healthz")).status, 200, `on ${ingress}`);
+    }
   },
 
   async "a balancer in proxy mode keeps its address, and may probe from it"(t, stage) {
@@ -102,26 +129,5 @@ export const EXTERNAL_CASES: Cases = {
     await settle();
     await warnsOf(t, older.key, owner.key);
     await reaches(t, owner.clusterIp("client"), [net.local1], net.client);
-  },
-};
-
-/** What holds only while no external address is bound. */
-export const UNBOUND_CASES: Cases = {
-  async "another node's address as an external IP loses only the Service's port"(t, { net, made, reaches }) {
-    const service = await made([net.local1], { spec: { externalIPs: [net.nodeB] } });
-    for (const from of ["client", "node"] as const) {
-      await reaches(t, service.at(net.nodeB, from), [net.local1]);
-      await reaches(t, { from, address: net.nodeB, port: ECHO_PORT }, [net.nodeB]);
-      await reaches(t, { from, address: net.remote1, port: ECHO_PORT }, [net.remote1]);
-    }
-  },
-
-  async "the node does not answer neighbour discovery for an external address"(t, stage) {
-    const { node, net, made, reaches, getsNoAnswer } = stage;
-    const onLink = net.outsideLink.replace(/1$/, "240");
-    const service = await made([net.local1], { ingress: onLink });
-    await reaches(t, service.loadBalancer("client"), [net.local1]);
-    await getsNoAnswer(t, service.loadBalancer("outside"));
-    t.match(await node.sh(`ip -n outside neighbour show ${onLink}`), /INCOMPLETE|FAILED/);
   },
 };

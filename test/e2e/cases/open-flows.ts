@@ -1,8 +1,9 @@
 /** What becomes of open connections and flows when endpoints change. */
+import type { Test } from "tap";
 import { terminating, unready } from "../../../hack/lab/service.js";
-import { IPV4 } from "../../../hack/lab/topology.js";
-import { outcomes, SILENCE_MS } from "../support/packets.js";
-import { EXTERNAL_LOCAL, type Cases } from "../support/stage.js";
+import { IPV4, type Protocol } from "../../../hack/lab/topology.js";
+import { describe, outcomes, SILENCE_MS } from "../support/packets.js";
+import { EXTERNAL_LOCAL, INTERNAL_LOCAL, type Cases, type Stage } from "../support/stage.js";
 
 export const OPEN_FLOW_CASES: Cases = {
   async "a TCP connection outlives its endpoint, which may return"(t, stage) {
@@ -94,3 +95,65 @@ export const OPEN_FLOW_CASES: Cases = {
     await Promise.all(flows.map((flow) => movesTo(t, flow, net.remote1)));
   },
 };
+
+export const STRICT_OPEN_FLOW_CASES: Cases = {
+  async "a connection to a pod that has terminated is reset"(t, stage) {
+    const { net, settle, staysOn, isReset, reaches } = stage;
+    const { service, targets, flows } = await flowsOnEveryPath(t, stage, "TCP");
+    await service.setEndpoints(terminating(net.local1), net.local2);
+    await settle();
+    for (const { flow } of flows) await staysOn(t, flow, net.local1);
+    await service.setEndpoints(net.local2);
+    await Promise.all(flows.map(({ flow, target }) => isReset(t, flow, describe(target))));
+    for (const target of targets) await reaches(t, target, [net.local2]);
+  },
+
+  async "a connection to an endpoint that left while ready drains, on every path"(t, stage) {
+    const { net, settle, staysOn, reaches } = stage;
+    const { service, targets, flows } = await flowsOnEveryPath(t, stage, "TCP");
+    await service.setEndpoints(net.local2);
+    await settle();
+    for (const target of targets) await reaches(t, target, [net.local2]);
+    for (const { flow } of flows) await staysOn(t, flow, net.local1);
+  },
+
+  async "a UDP flow leaves an endpoint that is not ready and says nothing of serving"(t, stage) {
+    const { net, movesTo } = stage;
+    const { service, flows } = await flowsOnEveryPath(t, stage, "UDP");
+    await service.setEndpoints({ address: net.local1, conditions: { ready: false } }, net.local2);
+    await Promise.all(flows.map(({ flow }) => movesTo(t, flow, net.local2)));
+  },
+
+  async "a UDP flow leaves another node when the internal policy turns Local"(t, stage) {
+    const { net, made, hold, settle, staysOn, movesTo } = stage;
+    const service = await made([net.remote1], { protocol: "UDP" });
+    const flow = await hold(t, service.clusterIp("client"), net.remote1);
+    await service.setEndpoints(net.local1, net.remote1);
+    await settle();
+    await staysOn(t, flow, net.remote1);
+    await service.patch({ spec: INTERNAL_LOCAL });
+    await movesTo(t, flow, net.local1);
+  },
+
+  async "a UDP flow older than its external IP recovers"(t, { node, net, made, newAddress, movesTo }) {
+    const address = newAddress();
+    const flow = await node.hold({ from: "client", address, port: 80, protocol: "UDP", timeoutMs: SILENCE_MS });
+    t.equal((await flow.ask()).source, undefined, "at first nothing answers");
+    await made([net.remote1], { protocol: "UDP", spec: { externalIPs: [address] } });
+    await movesTo(t, flow, net.remote1);
+  },
+};
+
+/** Opens flows to `local1`: through IPVS alone, by in-cluster DNAT, and by the DNAT of an external IP. */
+async function flowsOnEveryPath(t: Test, { net, newAddress, loadBalancer, reaches, hold }: Stage, protocol: Protocol) {
+  const externalIp = newAddress();
+  const service = await loadBalancer([net.local1], { ...EXTERNAL_LOCAL, externalIPs: [externalIp] }, { protocol });
+  const external = (["outside", "client", "node"] as const).flatMap((from) => [
+    service.loadBalancer(from),
+    service.at(externalIp, from),
+  ]);
+  const targets = [service.clusterIp("client"), service.nodePort("outside"), ...external];
+  for (const target of targets) await reaches(t, target, [net.local1]);
+  const flows = await Promise.all(targets.map(async (target) => ({ target, flow: await hold(t, target, net.local1) })));
+  return { service, targets, flows };
+}

@@ -8,12 +8,7 @@ import { packetChecks } from "../support/packets.js";
  * Another mode's rules can translate packets before IPVS sees them, and so go on using endpoints that have gone.
  * Does as the daemon advises, and returns it running.
  */
-export async function followOtherMode(
-  t: Test,
-  lab: Lab,
-  mode: "iptables" | "nftables",
-  flags = "",
-): Promise<NodeProcess> {
+export async function followOtherMode(t: Test, lab: Lab, mode: "iptables" | "nftables"): Promise<NodeProcess> {
   const service = await lab.service([IPV4.local1]);
   const target = service.clusterIp("client");
   const kubeProxy = await lab.launchProxy("", `kube-proxy --proxy-mode ${mode}`);
@@ -21,7 +16,7 @@ export async function followOtherMode(
   await kubeProxy.stop();
   await service.setEndpoints(IPV4.local2);
 
-  let proxy = await lab.launchProxy(flags);
+  let proxy = await lab.launchProxy();
   await lab.ready(proxy);
   const complaint = new RegExp(`^.*another kube-proxy mode.*${mode}.*$`, "m");
   const advice = complaint.exec(await proxy.logOnceMatching(complaint))?.[0] ?? "";
@@ -32,7 +27,7 @@ export async function followOtherMode(
   if (restarts) await proxy.stop();
   if (advice.includes("twice")) await lab.node.run(script);
   await lab.node.sh(script);
-  if (restarts) proxy = await lab.startProxy(flags);
+  if (restarts) proxy = await lab.startProxy();
   await packetChecks(lab).reaches(t, target, [IPV4.local2]);
   t.notMatch(
     await lab.node.sh("iptables-save; nft list tables || true"),

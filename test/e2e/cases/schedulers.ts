@@ -48,3 +48,42 @@ export const SCHEDULER_CASES: Cases = {
     await warnsOf(t, service.key, "wlc");
   },
 };
+
+const weight = (value: string) => ({ "ipvs-proxy/weight": value });
+
+export const STRICT_SCHEDULER_CASES: Cases = {
+  async "weights take effect with no scheduler named"(t, { node, net, made, hasWeights, settle }) {
+    const service = await made([net.local1]);
+    await service.addSlice(`${service.name}-stable`, [net.remote1], { annotations: weight("19") });
+    const target = service.clusterIp("client");
+    await hasWeights(t, target, { [net.local1]: 1, [net.remote1]: 19 });
+    await settle();
+    const replies = await node.probe(target, 40);
+    t.equal(replies.filter((reply) => reply.outcome === net.local1).length, 2, "the canary gets one in twenty");
+  },
+
+  async "one bad weight voids the Service's weights, and the owner is told"(t, stage) {
+    const { node, net, made, settle, warnsOf } = stage;
+    const service = await made([], { annotations: { "ipvs-proxy/scheduler": "wrr" } });
+    await service.addSlice(`${service.name}-canary`, [net.local1], { annotations: weight("5") });
+    await service.addSlice(`${service.name}-stable`, [net.remote1], { annotations: weight("95%") });
+    await settle();
+    const replies = await node.probe(service.clusterIp("client"), 20);
+    t.equal(replies.filter((reply) => reply.outcome === net.local1).length, 10, "the canary gets half");
+    await warnsOf(t, service.key, "weight");
+  },
+
+  async "dh serves new clients while the server that it picked is draining"(t, stage) {
+    const { node, net, made, settle, reaches, staysOn } = stage;
+    const both = [net.local1, net.remote1];
+    const service = await made(both, { annotations: { "ipvs-proxy/scheduler": "dh" } });
+    const flow = await node.hold(service.clusterIp("client"));
+    const draining = (await flow.ask()).outcome;
+    const live = both.filter((address) => address !== draining);
+    t.equal(live.length, 1, "the first connection is answered");
+    await service.setEndpoints(...live);
+    await settle();
+    await reaches(t, service.clusterIp("client"), live);
+    await staysOn(t, flow, draining);
+  },
+};

@@ -1,4 +1,5 @@
-import { EXTERNAL_LOCAL, type Cases } from "../support/stage.js";
+import { otherNetwork } from "../../../hack/lab/topology.js";
+import { EXTERNAL_LOCAL, stageFor, type Cases } from "../support/stage.js";
 
 const ranges = (...loadBalancerSourceRanges: string[]) => ({ loadBalancerSourceRanges });
 
@@ -58,5 +59,49 @@ export const STRICT_SOURCE_RANGE_CASES: Cases = {
       const senders = [net.node, net.masqueraded, net.podGateway, service.spec.clusterIP];
       await Promise.all(senders.map((sender) => getsNoAnswer(t, { ...service.loadBalancer("node"), sender })));
     }
+  },
+
+  async "source ranges hold on an address that is served by DNAT"(t, stage) {
+    const { net, made, connectedAddress, reaches, getsNoAnswer } = stage;
+    for (const policy of [{}, EXTERNAL_LOCAL]) {
+      const spec = { ...policy, ...ranges(`${net.outside2}/${net.hostBits}`) };
+      const service = await made([net.local1], { ingress: connectedAddress(), spec });
+      await reaches(t, { ...service.loadBalancer("outside"), sender: net.outside2 }, [net.local1]);
+      const barred = (["outside", "client", "node"] as const).map((from) => service.loadBalancer(from));
+      await Promise.all(barred.map((target) => getsNoAnswer(t, target)));
+      await reaches(t, service.clusterIp("client"), [net.local1]);
+    }
+  },
+
+  async "source ranges of one family close the other, and the owner is told"(t, stage) {
+    const { lab, proxy, net, newAddress, connectedAddress, made, reaches, fallsSilent, warnsOf } = stage;
+    const closed = otherNetwork(net);
+    const families = { ipFamilyPolicy: "RequireDualStack", ipFamilies: [net.family, closed.family] };
+    const service = await made([net.local1], { spec: { type: "LoadBalancer", ...families } });
+    await service.addSlice(`${service.name}-other`, [closed.local1]);
+    const other = stageFor(lab, proxy, closed);
+    const [named, unnamed] = [
+      [newAddress(), connectedAddress()],
+      [other.newAddress(), other.connectedAddress()],
+    ];
+    await service.setIngress([...named, ...unnamed]);
+    for (const address of unnamed) await reaches(t, service.at(address, "outside"), [closed.local1]);
+
+    await service.patch({ spec: ranges(net.outsideRange) });
+    const barred = unnamed.flatMap((address) =>
+      (["outside", "client", "node"] as const).map((from) => service.at(address, from)),
+    );
+    await Promise.all(barred.map((target) => fallsSilent(t, target)));
+    for (const address of named) await reaches(t, service.at(address, "outside"), [net.local1]);
+    await warnsOf(t, service.key, closed.family);
+  },
+
+  async "source ranges do not cover an external IP, and the owner is told"(t, stage) {
+    const { net, made, newAddress, reaches, warnsOf } = stage;
+    const address = newAddress();
+    const spec = { type: "LoadBalancer", externalIPs: [address], ...ranges(net.remotePods) };
+    const service = await made([net.local1], { spec });
+    await reaches(t, service.at(address, "outside"), [net.local1]);
+    await warnsOf(t, service.key, "loadBalancerSourceRanges");
   },
 };

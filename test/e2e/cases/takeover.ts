@@ -2,34 +2,34 @@
 import type { Test } from "tap";
 import { KUBE_PROXY, type Lab } from "../../../hack/lab/lab.js";
 import type { NodeProcess } from "../../../hack/lab/process.js";
-import { IPV4, type Network } from "../../../hack/lab/topology.js";
+import { IPV4 } from "../../../hack/lab/topology.js";
 import { hasNoChanges, succeeds } from "../support/commands.js";
 import { kernelChecks, lines } from "../support/kernel.js";
 import { distinct, outcomes, packetChecks } from "../support/packets.js";
-import { EXTERNAL_LOCAL } from "../support/stage.js";
+import { EXTERNAL_LOCAL, newAddressIn, type Semantics } from "../support/stage.js";
 import { bystanders, underTraffic } from "../support/traffic.js";
+import { acrossSwap, type Extent } from "./swaps.js";
+
+const COMPATIBLE = "--semantics compatible";
 
 /** kube-proxy's error lines, without their times and values. */
 const errorsOf = (kubeProxy: NodeProcess): string[] =>
   distinct(lines(kubeProxy.log()).map((line) => /^E\d+ .*?\] ("[^"]*"|.*)/.exec(line)?.[1]));
 
-interface Extent {
-  readonly networks: Network[];
-  /** Between the bystanders' requests. */
-  readonly pauseMs?: number;
-  /** A second round trip, through strict semantics and `handback`. */
-  readonly viaStrict: boolean;
-}
-
-export async function swapWithKubeProxy(t: Test, lab: Lab, { networks, pauseMs, viaStrict }: Extent): Promise<void> {
+export async function swapWithKubeProxy(t: Test, lab: Lab, extent: Extent, roundTrips: Semantics[]): Promise<void> {
+  const { networks, pauseMs } = extent;
   const { reaches, hold, staysOn } = packetChecks(lab);
   const { everything, rules, hasWeights } = kernelChecks(lab);
   const three = [IPV4.local1, IPV4.local2, IPV4.remote1];
   const sticky = (await lab.service(three, { spec: { sessionAffinity: "ClientIP" } })).clusterIp("client");
   const rolling = await lab.service([IPV4.local1]);
   const guarded = networks.map(async (net) => {
-    const spec = { ...EXTERNAL_LOCAL, loadBalancerSourceRanges: [net.outsideRange] };
-    return (await lab.service([net.local1, net.remote1], { ingress: net.external(1), spec })).loadBalancer("outside");
+    // kube-proxy has rules only for the kinds of front end that exist, so these are of every kind that is to come.
+    await lab.service([net.remote1], { spec: { externalIPs: [newAddressIn(net)] } });
+    await lab.service([net.local1], { protocol: "UDP", ingress: newAddressIn(net), spec: EXTERNAL_LOCAL });
+    const loadBalancerSourceRanges = [net.outsideRange];
+    const spec = { ...EXTERNAL_LOCAL, loadBalancerSourceRanges, externalIPs: [newAddressIn(net)] };
+    return (await lab.service([net.local1, net.remote1], { ingress: newAddressIn(net), spec })).loadBalancer("outside");
   });
   const targets = await Promise.all(guarded);
 
@@ -66,38 +66,52 @@ export async function swapWithKubeProxy(t: Test, lab: Lab, { networks, pauseMs, 
     t.strictSame(await rules(), firstRules, "the rules are as kube-proxy first wrote them, with no jump doubled");
   }
 
-  await t.test("diff finds nothing to change on a node that kube-proxy programmed", (t) => hasNoChanges(t, lab));
+  if (roundTrips.includes("compatible")) {
+    await t.test("a compatible diff finds nothing to change on a node that kube-proxy programmed", (t) =>
+      hasNoChanges(t, lab, COMPATIBLE),
+    );
 
-  await t.test("taking over changes nothing and breaks nothing", (t) =>
-    swap(t, async () => {
-      await running.stop();
-      const before = await everything();
-      running = await lab.launchProxy();
-      await lab.ready(running);
-      t.strictSame(await everything(), before, "the kernel holds the same");
-      await lab.settle(running);
-    }),
-  );
+    await t.test("taking over with compatible semantics changes nothing and breaks nothing", (t) =>
+      swap(t, async () => {
+        await running.stop();
+        const before = await everything();
+        running = await lab.launchProxy(COMPATIBLE);
+        await lab.ready(running);
+        t.strictSame(await everything(), before, "the kernel holds the same");
+        await lab.settle(running);
+      }),
+    );
 
-  await t.test("rolling back breaks nothing", (t) =>
-    swap(t, async () => {
-      t.equal(await running.stop(), 0, "the daemon stops cleanly");
-      await rollBack(t);
-    }),
-  );
+    await t.test("rolling back breaks nothing", (t) =>
+      swap(t, async () => {
+        t.equal(await running.stop(), 0, "the daemon stops cleanly");
+        await rollBack(t);
+      }),
+    );
+  }
 
-  if (!viaStrict) return;
-  await t.test("taking over with strict semantics, and rolling back after handback, break nothing", (t) =>
-    swap(t, async () => {
-      await running.stop();
-      running = await lab.startProxy("--semantics strict");
-      t.match((await rules()).join(), /IPVS-PROXY-/, "strict semantics added rules");
-      await running.stop();
-      await succeeds(t, lab, "handback");
-      const ours = (await everything()).filter((line) => /IPVS-PROXY|fwmark|table \d/.test(line));
-      t.strictSame(ours, [], "nothing is left that kube-proxy does not know");
-      await rollBack(t);
-    }),
-  );
+  if (roundTrips.includes("strict")) {
+    await t.test("connections from outside and from pods last through a takeover straight to the default", (t) =>
+      acrossSwap(t, lab, "takeover", running, extent, () =>
+        swap(t, async () => {
+          await running.stop();
+          running = await lab.startProxy();
+          t.match((await rules()).join(), /-j DNAT/, "the default's rules are there");
+        }),
+      ),
+    );
+
+    await t.test("handback leaves no connection hanging, and nothing that kube-proxy does not know", (t) =>
+      acrossSwap(t, lab, "handback", running, extent, () =>
+        swap(t, async () => {
+          await running.stop();
+          await succeeds(t, lab, "handback");
+          const ours = (await everything()).filter((line) => /IPVS-PROXY|18790/.test(line));
+          t.strictSame(ours, [], "nothing of ours is left");
+          await rollBack(t);
+        }),
+      ),
+    );
+  }
   await running.stop();
 }

@@ -1,8 +1,6 @@
 import { terminating } from "../../../hack/lab/service.js";
 import { eventuallySame } from "../support/packets.js";
-import { EXTERNAL_LOCAL, PROTOCOLS, type Cases } from "../support/stage.js";
-
-const INTERNAL_LOCAL = { internalTrafficPolicy: "Local" };
+import { EXTERNAL_LOCAL, INTERNAL_LOCAL, PROTOCOLS, type Cases } from "../support/stage.js";
 
 export const TRAFFIC_POLICY_CASES: Cases = {
   async "an external Local policy keeps outside clients on the node, unmasked"(t, stage) {
@@ -83,17 +81,5 @@ export const TRAFFIC_POLICY_CASES: Cases = {
     const target = service.clusterIp("client");
     await hasWeights(t, target, strict ? {} : { [net.remote1]: 1 });
     await (strict ? getsNoAnswer(t, target) : reaches(t, target, [net.remote1]));
-  },
-};
-
-/** These need a rule in mangle PREROUTING to see established packets. */
-export const DETOUR_CASES: Cases = {
-  async "in-cluster clients reach a host-network endpoint whose address another Service has"(t, stage) {
-    const { net, made, loadBalancer, reaches } = stage;
-    const other = await made([net.local2], { port: 81, spec: { externalIPs: [net.nodeB] } });
-    t.teardown(() => other.delete());
-    const service = await loadBalancer([net.local1, net.nodeB], EXTERNAL_LOCAL);
-    for (const from of ["client", "node"] as const)
-      await reaches(t, service.loadBalancer(from), [net.local1, net.nodeB]);
   },
 };

@@ -34,9 +34,40 @@ export function kernelChecks({ node }: Lab) {
     return eventuallySame(t, async () => (await virtualServer(target))?.weights, weights, message);
   }
 
+  /** How many connections the virtual server has taken. The kernel adds them up every two seconds. */
+  async function connectionsCounted(target: Target): Promise<number> {
+    const listing = await node.sh(`ipvsadm -Ln --stats --exact ${ipvsadmName(target)}`);
+    return Number(/^(?:TCP|UDP|SCTP) +\S+ +(\d+)/m.exec(listing)?.[1]);
+  }
+
+  /** The seconds that each of IPVS's connections to the target has left; from its `senderPort`, if it has one. */
+  async function connectionsTo({ address, port, senderPort }: Target): Promise<number[]> {
+    const rows = lines(await node.sh("ipvsadm -Lnc")).map((line) => line.split(/ +/));
+    return rows
+      .filter(
+        ([, , , source = "", virtual]) => virtual === hostPort(address, port) && source.endsWith(`${senderPort ?? ""}`),
+      )
+      .map(([, expiry = ""]) => expiry.split(":").reduce((total, part) => 60 * total + Number(part), 0));
+  }
+
   async function boundAddresses(): Promise<string[]> {
     const listing = await node.sh("ip -o address show dev kube-ipvs0");
     return [...listing.matchAll(/inet6? ([^/]+)/g)].map(([, address]) => address ?? "");
+  }
+
+  /** Whether the node takes the address for its own, be it bound or not. */
+  const isLocal = async (address: string): Promise<boolean> =>
+    (await node.run(`ip route get ${address}`)).stdout.startsWith("local ");
+
+  /** In time, the node leaves the address to whichever host has it. */
+  const leavesAlone = (t: Test, address: string): Promise<void> =>
+    eventuallySame(t, () => isLocal(address), false, `${address} is not local`);
+
+  /** The ports of the virtual servers at an address. */
+  async function virtualPorts(address: string): Promise<number[]> {
+    const prefix = hostPort(address, 0).slice(0, -1);
+    const names = lines(await node.sh("ipvsadm -Sn")).flatMap((line) => /^-A \S+ (\S+)/.exec(line)?.[1] ?? []);
+    return names.filter((name) => name.startsWith(prefix)).map((name) => Number(name.slice(prefix.length)));
   }
 
   /** The rules and chains of both families, in order, without counters or the tables that hold nothing. */
@@ -53,11 +84,23 @@ export function kernelChecks({ node }: Lab) {
       ip -o link | cut -d' ' -f1,2
       ip -o address | awk '{print $2, $4}'
       ip -4 rule; ip -6 rule
-      ip route show table all | grep -vE 'table local|^fe80' | cut -d' ' -f1-6`);
+      ip route show table all | awk '/metric 18790/ || !/table local|^fe80/' | cut -d' ' -f1-6`);
     return [...lines(listings), ...(await rules())].sort();
   }
 
   const sysctl = async (name: string): Promise<string> => (await node.readFile(`/proc/sys/${name}`)).trim();
 
-  return { virtualServer, hasWeights, boundAddresses, rules, everything, sysctl };
+  return {
+    virtualServer,
+    hasWeights,
+    connectionsCounted,
+    connectionsTo,
+    boundAddresses,
+    isLocal,
+    leavesAlone,
+    virtualPorts,
+    rules,
+    everything,
+    sysctl,
+  };
 }

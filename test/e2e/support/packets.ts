@@ -10,6 +10,8 @@ import { poll } from "../../../hack/lab/wait.js";
 /** The kernel delivers a packet within the call that sends it, so a short silence is as good as a long one. */
 export const SILENCE_MS = 700;
 
+export const RESET = "econnreset";
+
 export function describe({ from, sender, protocol = "TCP", address, port }: Target): string {
   return `${sender ?? from} to ${protocol} ${hostPort(address, port)}`;
 }
@@ -44,6 +46,15 @@ export function packetChecks({ node }: Lab) {
     t.strictSame(answers, [], `${describe(target)} gets no answer`);
   }
 
+  /** In time, no server answers. For a target that did, when closing it may take a new rule. */
+  async function fallsSilent(t: Test, target: Target): Promise<void> {
+    await poll(
+      () => node.probe({ ...target, timeoutMs: SILENCE_MS }),
+      ([reply]) => reply?.source === undefined,
+    );
+    await getsNoAnswer(t, target);
+  }
+
   /** Right now, the client is told that nothing is there. */
   async function isRefused(t: Test, target: Target): Promise<void> {
     t.strictSame(outcomes(await node.probe(target)), ["refused"], `${describe(target)} is refused`);
@@ -66,6 +77,12 @@ export function packetChecks({ node }: Lab) {
     t.equal((await flow.ask()).outcome, backend, `the open flow is still on ${backend}`);
   }
 
+  /** In time, the connection is reset. It may be answered until then. */
+  async function isReset(t: Test, flow: HeldFlow, name: string): Promise<void> {
+    const { outcome } = await poll(flow.ask, (reply) => !reply.source && reply.outcome !== "timeout");
+    t.equal(outcome, RESET, `${name} is reset`);
+  }
+
   /** In time, new connections are answered, and all by one backend. */
   async function sticks(t: Test, target: Target): Promise<void> {
     await poll(
@@ -81,5 +98,5 @@ export function packetChecks({ node }: Lab) {
     t.equal(outcomes(replies).length, 1, `${describe(target)} keeps to one backend`, { replies });
   }
 
-  return { sticks, reaches, getsNoAnswer, isRefused, hold, movesTo, staysOn };
+  return { sticks, reaches, getsNoAnswer, fallsSilent, isRefused, hold, movesTo, staysOn, isReset };
 }

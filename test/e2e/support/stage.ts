@@ -3,7 +3,7 @@ import type { Test } from "tap";
 import type { Lab } from "../../../hack/lab/lab.js";
 import type { NodeProcess } from "../../../hack/lab/process.js";
 import type { Endpoint, Service, ServiceOptions } from "../../../hack/lab/service.js";
-import { NETWORKS, type Network } from "../../../hack/lab/topology.js";
+import { ECHO_PORT, NETWORKS, type Network } from "../../../hack/lab/topology.js";
 import { kernelChecks } from "./kernel.js";
 import { packetChecks } from "./packets.js";
 
@@ -11,10 +11,15 @@ export type Semantics = "compatible" | "strict";
 
 export const PROTOCOLS = ["TCP", "UDP", "SCTP"] as const;
 export const EXTERNAL_LOCAL = { externalTrafficPolicy: "Local" };
+export const INTERNAL_LOCAL = { internalTrafficPolicy: "Local" };
 
 let addressesGiven = 0;
+let connectedAddressesGiven = 0;
 
-export function stageFor(lab: Lab, proxy: NodeProcess, net: Network, semantics: Semantics = "compatible") {
+/** An external address that no other test uses. */
+export const newAddressIn = (net: Network): string => net.external(++addressesGiven);
+
+export function stageFor(lab: Lab, proxy: NodeProcess, net: Network, semantics: Semantics = "strict") {
   const kernel = kernelChecks(lab);
   const settle = (): Promise<void> => lab.settle(proxy);
 
@@ -26,8 +31,16 @@ export function stageFor(lab: Lab, proxy: NodeProcess, net: Network, semantics: 
     return service;
   }
 
-  /** An external address that no other test uses. */
-  const newAddress = (): string => net.external(++addressesGiven);
+  const newAddress = (): string => newAddressIn(net);
+
+  /** An unused address on one of the node's own networks, where it could be another host's. */
+  const connectedAddress = (): string => net.besideNodeB(++connectedAddressesGiven);
+
+  /** Gives an address to the outside host, which then answers on the echo port. */
+  async function giveToOutside(address: string): Promise<void> {
+    await lab.node.sh(`ip -n outside address add ${address} dev eth0`);
+    await lab.node.serveEcho({ place: "outside", protocol: "TCP", address, port: ECHO_PORT });
+  }
 
   const loadBalancer = (endpoints: Endpoint[], spec: object = {}, options: ServiceOptions = {}): Promise<Service> =>
     made(endpoints, { ingress: newAddress(), spec, ...options });
@@ -39,7 +52,7 @@ export function stageFor(lab: Lab, proxy: NodeProcess, net: Network, semantics: 
     t.match(await proxy.logOnceMatching(pattern), pattern, `the log names ${parts.join(", ")}`);
   }
 
-  const helpers = { settle, made, newAddress, loadBalancer, warnsOf };
+  const helpers = { settle, made, newAddress, connectedAddress, giveToOutside, loadBalancer, warnsOf };
   return {
     lab,
     node: lab.node,

@@ -4,7 +4,12 @@ import type { Tally } from "../../../hack/lab/agent/traffic.js";
 import type { Lab } from "../../../hack/lab/lab.js";
 import { NETWORKS } from "../../../hack/lab/topology.js";
 import { until } from "../../../hack/lab/wait.js";
-import { describe, packetChecks } from "./packets.js";
+import { describe, packetChecks, RESET } from "./packets.js";
+
+export interface Stream extends Target {
+  /** Its connections may be reset, though none may hang. */
+  readonly mayBeReset?: boolean;
+}
 
 const total = ({ answers, failures }: Tally): number =>
   [...Object.values(answers), ...Object.values(failures)].reduce((sum, count) => sum + count, 0);
@@ -26,7 +31,7 @@ export async function bystanders(t: Test, lab: Lab, networks = NETWORKS): Promis
 }
 
 /** Runs `action` while a long connection and a stream of new ones use each target, and asserts that none fails. */
-export async function underTraffic(t: Test, lab: Lab, targets: Target[], action: () => Promise<void>, pauseMs = 400) {
+export async function underTraffic(t: Test, lab: Lab, targets: Stream[], action: () => Promise<void>, pauseMs = 400) {
   const plans = targets.flatMap((target) => [true, false].map((held) => ({ ...target, held, pauseMs })));
   const streams = await Promise.all(plans.map((plan) => lab.node.startTraffic(plan)));
   const tallies = (): Promise<Tally[]> => Promise.all(streams.map((stream) => stream.tally()));
@@ -44,8 +49,10 @@ export async function underTraffic(t: Test, lab: Lab, targets: Target[], action:
     await Promise.all(streams.map((stream) => stream.close()));
   }
   const ended = await tallies();
-  const failed = plans
-    .map((plan, index) => ({ stream: `${plan.held ? "long" : "new"}: ${describe(plan)}`, ...ended[index]?.failures }))
-    .filter((entry) => Object.keys(entry).length > 1);
-  t.strictSame(failed, [], "no request failed meanwhile", { requests: ended.map(total) });
+  const failed = plans.flatMap((plan, index) =>
+    Object.entries(ended[index]?.failures ?? {})
+      .filter(([failure]) => !(plan.mayBeReset && failure === RESET))
+      .map(([failure, count]) => `${plan.held ? "long" : "new"}: ${describe(plan)}: ${count} ${failure}`),
+  );
+  t.strictSame(failed, [], "no request failed meanwhile", { requests: ended.map(total).join(" ") });
 }
