@@ -123,6 +123,8 @@ function toAddAddress(address: Address, state: Prerequisites): Unmet {
 }
 
 function toDeleteAddress(address: Address, drains: readonly VirtualKey[], state: Prerequisites): Unmet {
+  // A balancer whose probes are dropped takes the node out. Until DNAT is in, pods reach the balancer itself.
+  if (state.desired.node.heardAddresses.includes(address)) return undefined;
   const isIdle = (key: VirtualKey): boolean =>
     state.overdue(key, address) ||
     [...(state.observed.virtuals.get(key)?.reals.values() ?? [])].every((real) => openConnections(real) === 0);

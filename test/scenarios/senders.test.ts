@@ -38,6 +38,15 @@ await t.test("only that address loses its local route, in either family, and a c
   t.strictSame([routed(node), node.drift, await node.plan()], [[BALANCER], [], []]);
 });
 
+await t.test("its local route goes without waiting for iptables, so the balancer's probes are answered", async (t) => {
+  const node = await TestNode.with(objects);
+  const resume = node.stall(({ facility }) => facility === "iptables");
+  await sendFrom(node, BALANCER);
+  t.strictSame(routed(node), [OTHER]);
+  await resume();
+  t.strictSame(node.connect(POD, `TCP ${BALANCER}:80`), [`${REMOTE_1}:8080 masqueraded`]);
+});
+
 await t.test("it is ignored while outside clients are connected, since the packet may be forged", async (t) => {
   const node = await TestNode.with(objects);
   const client = connectFrom(node, OUTSIDE);
