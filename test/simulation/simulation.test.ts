@@ -66,7 +66,7 @@ const PLANTED: [bug: string, file: string, text: string | RegExp, replacement: s
     "an endpoint that has left keeps its weight",
     "plan/servers.js",
     "return departing.sort(",
-    "return departing.filter((each) => each.standing !== 'gone').sort(",
+    "return departing.filter((each) => each.state !== 'gone').sort(",
     /unlisted address/,
   ],
 ];
