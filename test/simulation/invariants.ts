@@ -2,9 +2,17 @@
 import { isDeepStrictEqual } from "node:util";
 import { parseVirtualKey, realKey, virtualKey } from "../../src/model/ipvs.js";
 import type { Write } from "../../src/model/writes.js";
-import { connect, localAddresses } from "../support/fake-traffic.js";
+import { connect, localAddresses, traceOn } from "../support/fake-traffic.js";
 import type { TestNode } from "../support/test-node.js";
-import { addressesOf, expected, expectedWeights, isUnsafe, servedAddresses, type ServiceAddress } from "./oracle.js";
+import {
+  addressesOf,
+  expected,
+  expectedWeights,
+  isBarred,
+  isUnsafe,
+  servedAddresses,
+  type ServiceAddress,
+} from "./oracle.js";
 import { foreignState } from "./outsiders.js";
 
 export class Violation extends Error {
@@ -23,7 +31,7 @@ export class Invariants {
   private readonly synced = new Set<string>();
   private readonly keysEverAsked = new Map<string, Set<string>>();
   private readonly leftovers: string[] = [];
-  private safeBefore: [ServiceAddress, string][] = [];
+  private safeBefore: [ServiceAddress, client: string, wasAdmitted: boolean][] = [];
   /** The front end that had a backend before the write in hand, and that should go on having one. */
   private backedBefore: string | undefined;
   /** What `connect` has said since the kernel last changed. */
@@ -128,14 +136,14 @@ export class Invariants {
     this.safeBefore = targets.flatMap((target) =>
       target.clients
         .filter((client) => !this.unsafe(target, client))
-        .map((client): [ServiceAddress, string] => [target, client]),
+        .map((client): [ServiceAddress, string, boolean] => [target, client, this.isAdmittedByDnat(target, client)]),
     );
   }
 
   afterWrite(write: Write): void {
     this.kernelChanged();
-    for (const [target, client] of this.safeBefore.splice(0)) {
-      if (this.unsafe(target, client))
+    for (const [target, client, wasAdmitted] of this.safeBefore.splice(0)) {
+      if (this.unsafe(target, client) && !wasAdmitted)
         throw new Violation("reachable without its firewall or masquerade entries", { key: target.key, client, write });
     }
     if (this.backedBefore !== undefined && !this.hasBackend(this.backedBefore))
@@ -234,6 +242,14 @@ export class Invariants {
       this.connections.get(client + key) ?? connect(kernel, client, key, (this.local ??= localAddresses(kernel)));
     this.connections.set(client + key, known);
     return known;
+  }
+
+  /** New source ranges are not in force yet, and all that keeps the client out is a cluster IP with no endpoint. */
+  private isAdmittedByDnat(target: ServiceAddress, client: string): boolean {
+    const { kernel, settings } = this.node;
+    if (!isBarred(target, client, settings)) return false;
+    const { translatedTo, stoppedBy } = traceOn(kernel, client, target.key, (this.local ??= localAddresses(kernel)));
+    return translatedTo !== undefined && stoppedBy === undefined;
   }
 
   private hasBackend(key: string): boolean {

@@ -119,7 +119,7 @@ function usable(endpoints: readonly Weighted[]): Weighted[] {
   return weighted.length > 0 ? weighted : chosen.map((each) => ({ ...each, weight: 1 }));
 }
 
-function isBarred({ kind, service, address }: ServiceAddress, client: string, settings: ProxySettings): boolean {
+export function isBarred({ kind, service, address }: ServiceAddress, client: string, settings: ProxySettings): boolean {
   const ranges = service.sourceRanges;
   // As under kube-proxy, the node gets past a bound address's ranges by choosing its source.
   const isBound =

@@ -1,6 +1,6 @@
 // What a fake kernel would do with a new connection, and all that it holds as comparable text.
 import type { RuleSpec } from "../../src/desired/rule.js";
-import { trace, type Dataplane } from "../../src/desired/trace.js";
+import { trace, type Dataplane, type Trace } from "../../src/desired/trace.js";
 import type { FakeKernel } from "../../src/kernel/fake.js";
 import type { KernelReader } from "../../src/kernel/kernel.js";
 import { familyOf } from "../../src/model/address.js";
@@ -18,6 +18,11 @@ export function localAddresses({ links, routing }: FakeKernel): string[] {
 
 /** The real servers that may get it, sorted, each followed by " masqueraded" if it is. Empty if none does. */
 export function connect(kernel: FakeKernel, source: string, key: string, local = localAddresses(kernel)): string[] {
+  const { destinations } = traceOn(kernel, source, key, local);
+  return destinations.map(({ real, masqueradedBy }) => (masqueradedBy ? `${real} masqueraded` : real)).sort();
+}
+
+export function traceOn(kernel: FakeKernel, source: string, key: string, local = localAddresses(kernel)): Trace {
   const virtual = parseVirtualKey(key)!;
   const family = familyOf(virtual.address);
   const tableOf = (name: TableName) => kernel.iptables.table(family, name);
@@ -34,8 +39,7 @@ export function connect(kernel: FakeKernel, source: string, key: string, local =
     isLocal: (address) => local.includes(address),
     realsOf: (id) => kernel.ipvs.reals(id),
   };
-  const result = trace(dataplane, virtual, source);
-  return result.destinations.map(({ real, masqueradedBy }) => (masqueradedBy ? `${real} masqueraded` : real)).sort();
+  return trace(dataplane, virtual, source);
 }
 
 /** One sorted line for each thing in the kernel. Rules keep their order where it matters, and lose their comments but for jumps. */
