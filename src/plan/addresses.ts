@@ -57,11 +57,11 @@ export function planAddress(
 
 /**
  * Whether an address that now gets DNAT stays local for this front end's connections, which were never translated.
- * UDP flows are cleared instead, and an address that another host is known to need goes at once.
+ * An address that another host is known to need goes at once.
  */
 export function keepsLocal({ delivery, virtual }: FrontEnd, desired: DesiredState, observed: ObservedState): boolean {
-  const { address, protocol } = virtual;
-  if (delivery !== "dnat" || protocol === "UDP" || desired.makesLocal(address)) return false;
+  const { address } = virtual;
+  if (delivery !== "dnat" || desired.makesLocal(address)) return false;
   if (observed.fwmarkRoutes.mayHave(address)) return true;
   const { node } = desired;
   const isNeeded =

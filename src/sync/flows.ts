@@ -8,7 +8,7 @@ import { KNOWN_SETS, parsePortMember } from "../desired/sets.js";
 import type { DesiredState } from "../desired/state.js";
 import type { Conntrack, Flow } from "../kernel/conntrack/interface.js";
 import { familyOf } from "../model/address.js";
-import { realKey, virtualKey, type RealKey, type VirtualId, type VirtualKey } from "../model/ipvs.js";
+import { openConnections, realKey, virtualKey, type RealKey, type VirtualId, type VirtualKey } from "../model/ipvs.js";
 import type { ObservedState } from "../plan/observed.js";
 import type { Operation } from "../plan/operation.js";
 import { sleep, type Clock } from "../support/clock.js";
@@ -84,7 +84,9 @@ export class FlowCleaner {
     } else if (operation.kind === "unbind-address" || operation.kind === "delete-local-route") {
       // A flow that IPVS took without DNAT would now be forwarded to the address's owner.
       for (const { virtual } of desired.frontEndsOf(desired.dnat, operation.address)) {
-        if (virtual.protocol === "UDP") this.request(virtual).all = true;
+        const reals = [...(observed.virtuals.get(virtualKey(virtual))?.reals.values() ?? [])];
+        const isInUse = reals.some((real) => openConnections(real) !== 0);
+        if (virtual.protocol === "UDP" && isInUse) this.request(virtual).all = true;
       }
     }
   }

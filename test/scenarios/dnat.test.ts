@@ -86,12 +86,14 @@ for (const [reason, protect] of Object.entries(PROTECTIONS)) {
   });
 }
 
-await t.test("UDP flows do not keep it local: those to the Service's port are cleared", async (t) => {
+await t.test("UDP flows keep it local too, and those to the Service's port are cleared when it goes", async (t) => {
   const node = await bound("UDP");
   addFlow(node, "UDP", 80);
   addFlow(node, "UDP", 81);
   addFlow(node, "TCP", 80);
-  await node.restart({ semantics: "strict" });
+  await node.restart({ semantics: "strict", drainTimeoutMs: 12_000 });
+  t.ok(isLocal(node));
+  await node.advance(12_000);
   t.notOk(isLocal(node));
   t.strictSame(
     node.kernel.conntrack.flows().map(({ protocol, destination }) => `${protocol} ${destination.port}`),
