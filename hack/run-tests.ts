@@ -39,12 +39,12 @@ function testSources(): string[] {
 }
 
 /** Minutes each, for what seldom changes. They run with --all, or by name. */
-const ON_REQUEST = ["qemu-contract", "package", "nft-ipv6-takeover", "upgrade", "nft-upgrade"].map(
+const ON_REQUEST = ["qemu-contract", "package", "nft-takeover", "nft-ipv6-takeover", "upgrade", "nft-upgrade"].map(
   (name) => `test/e2e/${name}.test.ts`,
 );
 
 /** These take longest, so they go first, and no core idles at the end. */
-const SLOWEST = ["nft-takeover", "nft", "node-faults", "takeover", "strict", "settings", "start-up", "simulation/"];
+const SLOWEST = ["takeover", "start-up", "node-faults", "nft", "strict", "settings", "simulation/"];
 const rank = (source: string): number => [...SLOWEST, ""].findIndex((part) => source.includes(`/${part}`));
 
 const compiled = (source: string): string => join("dist", source.replace(/\.ts$/, ".js"));

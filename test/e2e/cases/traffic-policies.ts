@@ -49,9 +49,14 @@ export const TRAFFIC_POLICY_CASES: Cases = {
     if (strict) await getsNoAnswer(t, service.loadBalancer("outside"));
   },
 
-  async "affinity holds for pods and the node under an external Local policy"(t, { net, loadBalancer, sticks }) {
-    const spec = { ...EXTERNAL_LOCAL, sessionAffinity: "ClientIP" };
-    const service = await loadBalancer([net.local1, net.local2, net.remote1, net.remote2], spec);
+  async "affinity holds for pods and the node under an external Local policy"(t, stage) {
+    const { net, loadBalancer, reaches, settle, sticks } = stage;
+    const all = [net.local1, net.local2, net.remote1, net.remote2];
+    const service = await loadBalancer(all, EXTERNAL_LOCAL);
+    // Until the in-cluster DNAT rule is written, pods reach only the local endpoints.
+    await reaches(t, service.loadBalancer("client"), stage.strict ? all : [net.local1, net.local2]);
+    await service.patch({ spec: { sessionAffinity: "ClientIP" } });
+    await settle();
     for (const from of ["client", "node", "outside"] as const) await sticks(t, service.loadBalancer(from));
   },
 
