@@ -1,8 +1,17 @@
 /** Connections that reach IPVS by DNAT to the cluster IP: in-cluster ones to a Local address, and all to a foreign one. */
+import type { Test } from "tap";
+import type { Target } from "../../../hack/lab/agent/clients.js";
+import type { Service } from "../../../hack/lab/service.js";
 import { eventuallySame, outcomes } from "../support/packets.js";
-import { EXTERNAL_LOCAL, INTERNAL_LOCAL, PROTOCOLS, type Cases } from "../support/stage.js";
+import { EXTERNAL_LOCAL, INTERNAL_LOCAL, PROTOCOLS, type Cases, type Stage } from "../support/stage.js";
 
 const IN_CLUSTER = ["client", "node"] as const;
+
+async function sparePortsAdmitNobody(t: Test, stage: Stage, service: Service, direct: Target[]): Promise<void> {
+  const spare = (await stage.virtualPorts(service.spec.clusterIP)).filter((port) => port !== 80);
+  t.not(spare.length, 0, "the cluster IP has a spare port");
+  await Promise.all(spare.flatMap((port) => direct.map((target) => stage.getsNoAnswer(t, { ...target, port }))));
+}
 
 export const DNAT_CASES: Cases = {
   async "in-cluster clients reach a host-network endpoint whose address another Service has"(t, stage) {
@@ -47,7 +56,7 @@ export const DNAT_CASES: Cases = {
   },
 
   async "an internal Local policy does not narrow an external address, whose spare port admits nobody"(t, stage) {
-    const { net, newAddress, loadBalancer, reaches, getsNoAnswer, virtualPorts } = stage;
+    const { net, newAddress, loadBalancer, reaches } = stage;
     const both = [net.local1, net.remote1];
     for (const [protocol, policy] of [
       ["TCP", EXTERNAL_LOCAL],
@@ -62,23 +71,19 @@ export const DNAT_CASES: Cases = {
         await reaches(t, service.at(address, "outside"), policy === EXTERNAL_LOCAL ? [net.local1] : both);
         for (const from of IN_CLUSTER) await reaches(t, service.at(address, from), both);
       }
-      const spare = (await virtualPorts(service.spec.clusterIP)).filter((port) => port !== 80);
-      t.not(spare.length, 0, "the cluster IP has a spare port");
       const direct = (["outside", "client", "pod-1", "node"] as const).map((from) => service.clusterIp(from));
       direct.push({ ...service.clusterIp("node"), sender: net.node });
-      await Promise.all(spare.flatMap((port) => direct.map((target) => getsNoAnswer(t, { ...target, port }))));
+      await sparePortsAdmitNobody(t, stage, service, direct);
     }
   },
 
   async "the spare port of a Local external IP admits nobody"(t, stage) {
-    const { net, made, newAddress, reaches, getsNoAnswer, virtualPorts } = stage;
+    const { net, made, newAddress, reaches } = stage;
     const address = newAddress();
     const service = await made([net.local1, net.remote1], { spec: { ...EXTERNAL_LOCAL, externalIPs: [address] } });
     await reaches(t, service.at(address, "outside"), [net.local1], net.outside);
-    const spare = (await virtualPorts(service.spec.clusterIP)).filter((port) => port !== 80);
-    t.not(spare.length, 0, "the cluster IP has a spare port");
     const direct = (["outside", ...IN_CLUSTER] as const).map((from) => service.clusterIp(from));
-    await Promise.all(spare.flatMap((port) => direct.map((target) => getsNoAnswer(t, { ...target, port }))));
+    await sparePortsAdmitNobody(t, stage, service, direct);
   },
 
   async "a Local external IP with no local endpoint serves only the cluster"(t, stage) {
