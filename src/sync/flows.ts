@@ -4,17 +4,21 @@
 import { keepsFlows } from "../desired/endpoints.js";
 import { usesDnat, type FrontEnd } from "../desired/front-end.js";
 import { isInCluster } from "../desired/node.js";
-import { KNOWN_SETS, parsePortMember } from "../desired/sets.js";
+import { IN_CLUSTER_CHAIN } from "../desired/chains.js";
+import { FRONT_END_SETS, KNOWN_SETS, parsePortMember, type KnownSet } from "../desired/sets.js";
 import type { DesiredState } from "../desired/state.js";
 import type { Conntrack, Flow } from "../kernel/conntrack/interface.js";
-import { familyOf } from "../model/address.js";
+import { familyOf, type Address } from "../model/address.js";
 import { openConnections, realKey, virtualKey, type RealKey, type VirtualId, type VirtualKey } from "../model/ipvs.js";
 import type { ObservedState } from "../plan/observed.js";
 import type { Operation } from "../plan/operation.js";
-import { sleep, type Clock } from "../support/clock.js";
+import { sleep, type Cancel, type Clock } from "../support/clock.js";
 import { retryDelay } from "./retries.js";
 import type { SyncObserver } from "./observer.js";
 import { asKernelError } from "./write.js";
+
+/** New TCP front ends share one dump in this time. A client waits as long before it sends its SYN again. */
+const TCP_DUMP_PERIOD_MS = 1000;
 
 interface Request {
   readonly id: VirtualId;
@@ -28,6 +32,9 @@ export class FlowCleaner {
   /** Each front end as it was when it was last in step with the kernel. */
   private readonly reviewed = new Map<VirtualKey, FrontEnd>();
   private readonly queue = new Map<VirtualKey, Request>();
+  /** TCP front ends that have started to work since the last dump for such. */
+  private readonly started = new Map<VirtualKey, VirtualId>();
+  private cancelPause: Cancel | undefined;
   private readonly stopping = new AbortController();
   private running: Promise<void> | undefined;
 
@@ -61,33 +68,44 @@ export class FlowCleaner {
     }
   }
 
-  /** A flow that began while a front end did not work was recorded untranslated, and stays so while it sends. */
+  /** Called for each write that the kernel has acknowledged. */
   notice(operation: Operation, observed: ObservedState): void {
-    const { desired } = this;
-    const look = (id: VirtualId | undefined): Request | undefined =>
-      id && id.protocol !== "TCP" ? this.request(id) : undefined;
-    if (operation.kind === "add-virtual" || operation.kind === "delete-virtual") look(operation.virtual);
-    else if (operation.kind === "delete-real") {
-      look(operation.virtual);
-      const isCut = operation.virtual.protocol !== "TCP" || operation.connections !== 0;
-      const translated = isCut ? desired.frontEndsOf(desired.dnatTargets, operation.key) : [];
-      for (const { virtual } of translated) this.request(virtual).ended.add(operation.real.key);
-    } else if (operation.kind === "add-member" && KNOWN_SETS.get(operation.set)?.role !== "loopBack") {
-      const id = operation.member.includes(",tcp:") ? undefined : parsePortMember(operation.member);
-      if (id && observed.virtuals.has(virtualKey(id))) look(id);
-    } else if (operation.kind === "delete-member" && KNOWN_SETS.get(operation.set)?.effect === "dnat") {
-      const id = parsePortMember(operation.member);
-      if (id && !desired.frontEnd(virtualKey(id))) this.request(id).all = true;
-    } else if (operation.kind === "insert-rule") look(desired.frontEnd(operation.frontEnd ?? "")?.virtual);
-    else if (operation.kind === "bind-address" || operation.kind === "add-local-route") {
-      for (const { virtual } of desired.frontEndsAt(operation.address)) look(virtual);
-    } else if (operation.kind === "unbind-address" || operation.kind === "delete-local-route") {
-      // A flow that IPVS took without DNAT would now be forwarded to the address's owner.
-      for (const { virtual } of desired.frontEndsOf(desired.dnat, operation.address)) {
-        const reals = [...(observed.virtuals.get(virtualKey(virtual))?.reals.values() ?? [])];
-        const isInUse = reals.some((real) => openConnections(real) !== 0);
-        if (virtual.protocol === "UDP" && isInUse) this.request(virtual).all = true;
+    switch (operation.kind) {
+      case "add-virtual":
+        // No client addresses a spare port, and one comes and goes with local endpoints.
+        this.startedToWork(operation.virtual, this.desired.frontEnd(operation.key)?.kind !== "spare-port");
+        break;
+      case "add-member": {
+        const set = KNOWN_SETS.get(operation.set);
+        const id = set?.role === "loopBack" ? undefined : parsePortMember(operation.member);
+        if (set && id && observed.virtuals.has(virtualKey(id))) this.startedToWork(id, leadsToFrontEnd(set));
+        break;
       }
+      case "insert-rule": {
+        const frontEnd = this.desired.frontEnd(operation.frontEnd ?? "");
+        if (frontEnd) this.startedToWork(frontEnd.virtual, operation.chain !== IN_CLUSTER_CHAIN);
+        break;
+      }
+      case "bind-address":
+      case "add-local-route":
+        for (const { virtual } of this.desired.frontEndsAt(operation.address)) this.startedToWork(virtual, true);
+        break;
+      case "delete-virtual":
+        if (operation.virtual.protocol !== "TCP") this.request(operation.virtual);
+        break;
+      case "delete-real":
+        this.realDeleted(operation);
+        break;
+      case "delete-member": {
+        const id = KNOWN_SETS.get(operation.set)?.effect === "dnat" ? parsePortMember(operation.member) : undefined;
+        if (id && !this.desired.frontEnd(virtualKey(id))) this.request(id).all = true;
+        break;
+      }
+      case "unbind-address":
+      case "delete-local-route":
+        this.addressGivenUp(operation.address, observed);
+        break;
+      default:
     }
   }
 
@@ -96,12 +114,47 @@ export class FlowCleaner {
   }
 
   start(): void {
+    if (this.stopping.signal.aborted) return;
+    if (this.started.size > 0 && this.cancelPause === undefined) {
+      for (const id of this.started.values()) this.request(id);
+      this.started.clear();
+      this.cancelPause = this.clock.after(TCP_DUMP_PERIOD_MS, () => {
+        this.cancelPause = undefined;
+        this.start();
+      });
+    }
     if (this.queue.size > 0) this.running ??= this.run();
   }
 
   async stop(): Promise<void> {
     this.stopping.abort();
+    this.cancelPause?.();
     await this.running;
+  }
+
+  /**
+   * A flow that began while a front end did not work was recorded untranslated, and stays so while it sends.
+   * `tcpToo` is false for the writes that a change of endpoints can bring, which must cost TCP no dump.
+   */
+  private startedToWork(id: VirtualId, tcpToo: boolean): void {
+    if (id.protocol !== "TCP") this.request(id);
+    else if (tcpToo) this.started.set(virtualKey(id), id);
+  }
+
+  private realDeleted({ key, virtual, real, connections }: Extract<Operation, { kind: "delete-real" }>): void {
+    if (virtual.protocol !== "TCP") this.request(virtual);
+    else if (connections === 0) return;
+    for (const translated of this.desired.frontEndsOf(this.desired.dnatTargets, key))
+      this.request(translated.virtual).ended.add(real.key);
+  }
+
+  /** A flow that IPVS took without DNAT would now be forwarded to the address's owner. */
+  private addressGivenUp(address: Address, observed: ObservedState): void {
+    for (const { key, virtual } of this.desired.frontEndsOf(this.desired.dnat, address)) {
+      const reals = [...(observed.virtuals.get(key)?.reals.values() ?? [])];
+      const isInUse = reals.some((real) => openConnections(real) !== 0);
+      if (virtual.protocol === "UDP" && isInUse) this.request(virtual).all = true;
+    }
   }
 
   private request(id: VirtualId): Request {
@@ -142,13 +195,14 @@ export class FlowCleaner {
     const startedAt = this.clock.now();
     const serving = new WeakMap<FrontEnd, Record<"here" | "anywhere", Set<RealKey>>>();
     // Judged by what is desired now, so that a flow to an endpoint added during the dump survives.
-    const isStale = ({ source, destination, replySource }: Flow): boolean => {
+    const isStale = ({ source, destination, replySource, answered }: Flow): boolean => {
       const key = virtualKey({ protocol, ...destination });
       const request = batch.get(key);
       if (request?.all || request?.ended.has(realKey(replySource))) return true;
-      if (protocol === "TCP") return false;
+      const isTranslated = realKey(replySource) !== realKey(destination);
+      if (protocol === "TCP") return !answered && !isTranslated;
       const frontEnd = this.desired.frontEnd(key);
-      if (frontEnd === undefined) return realKey(replySource) !== realKey(destination);
+      if (frontEnd === undefined) return isTranslated;
       const keys = serving.get(frontEnd) ?? { here: servingKeys(frontEnd), anywhere: servingKeys(frontEnd, "cluster") };
       serving.set(frontEnd, keys);
       const reachesAll =
@@ -157,8 +211,9 @@ export class FlowCleaner {
       return !keys[reachesAll ? "anywhere" : "here"].has(realKey(replySource));
     };
 
+    const unanswered = protocol === "TCP" && [...batch.values()].every(({ all, ended }) => !all && ended.size === 0);
     let deleted = 0;
-    for await (const flows of this.conntrack.listFlows({ family, protocol, destinations })) {
+    for await (const flows of this.conntrack.listFlows({ family, protocol, destinations, unanswered })) {
       if (this.stopping.signal.aborted) return;
       const stale = flows.filter(isStale);
       if (stale.length > 0) await this.conntrack.deleteFlows(stale);
@@ -167,6 +222,11 @@ export class FlowCleaner {
     }
     this.observer.flowsCleaned?.(family, deleted, this.clock.now() - startedAt);
   }
+}
+
+/** Without a member of such a set, a new connection is not masqueraded, or gets no DNAT. */
+function leadsToFrontEnd({ role }: KnownSet): boolean {
+  return role === "dnat" || FRONT_END_SETS.includes(role);
 }
 
 /** The endpoints that flows may stay on. */

@@ -169,6 +169,7 @@ function flow(address: string, port: number, more: Partial<Flow> = {}): Omit<Flo
     source,
     destination: { address, port },
     replySource: { address: pod, port: 5353 },
+    answered: true,
     zone: 0,
     ...more,
   };
@@ -202,6 +203,15 @@ export const conntrackCases: Cases = {
       dns,
       otherPort,
     ]);
+  },
+
+  async "flows that have had no reply can be listed alone"(t, kernel, addFlows) {
+    const answered = flow("10.96.0.5", 80, { protocol: "TCP" });
+    const unanswered = { ...answered, source: { ...answered.source, port: 1024 }, answered: false };
+    addFlows(kernel, [answered, unanswered]);
+    const listed = async (query: FlowQuery) => (await listFlows(kernel, query)).map((one) => one.answered);
+    sameItems(t, await listed(queryFor(answered)), [false, true]);
+    t.strictSame(await listed({ ...queryFor(answered), unanswered: true }), [false]);
   },
 
   async "a flow is deleted, present or not, and a later one with its addresses is spared"(t, kernel, addFlows) {

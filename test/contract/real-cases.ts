@@ -46,12 +46,14 @@ async function openEmpty(): Promise<Kernel> {
 }
 
 const addFlows: AddFlows = (_, flows) => {
-  for (const { protocol, source, destination, replySource, zone } of flows) {
+  for (const { protocol, source, destination, replySource, answered, zone } of flows) {
     const original = `-s ${source.address} --sport ${source.port} -d ${destination.address} --dport ${destination.port}`;
     const reply = `-r ${replySource.address} --reply-port-src ${replySource.port} -q ${source.address} --reply-port-dst ${source.port}`;
     const extras = `${protocol === "TCP" ? "--state ESTABLISHED" : ""} ${zone === 0 ? "" : `--zone ${zone}`}`;
     try {
-      run(`conntrack -I -t 600 -p ${protocol.toLowerCase()} ${original} ${reply} ${extras}`);
+      run(
+        `conntrack -I -t 600 -p ${protocol.toLowerCase()} ${original} ${reply} ${extras} ${answered ? "--status SEEN_REPLY" : ""}`,
+      );
     } catch (error) {
       if (zone !== 0 && String(error).includes("not supported")) return false;
       throw error;

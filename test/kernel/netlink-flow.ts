@@ -22,6 +22,7 @@ export function putFlow(writer: MessageWriter, flow: Flow): void {
   writer.headerBytes(FAMILY_NUMBERS[family]);
   putTuple(1, flow.source, flow.destination);
   putTuple(2, flow.replySource, flow.source);
+  writer.bigEndian32(3, flow.answered ? 0x2 : 0);
   writer.bigEndian32(12, flow.id);
 }
 
@@ -32,6 +33,7 @@ export const flow: Flow = {
   source: { ...pod, port: 9 },
   destination: dns,
   replySource: pod,
+  answered: true,
   zone: 0,
   id: 1,
 };

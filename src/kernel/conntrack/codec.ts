@@ -9,11 +9,12 @@ import type { Flow } from "./interface.js";
 const SUBSYSTEM = 1 << 8;
 const HEADER_SIZE = 4;
 const Command = { get: 1, delete: 2 } as const;
-const Top = { original: 1, reply: 2, id: 12, zone: 18, filter: 25 } as const;
+const Top = { original: 1, reply: 2, status: 3, id: 12, zone: 18, filter: 25, statusMask: 26 } as const;
 const Tuple = { addresses: 1, transport: 2, zone: 3 } as const;
 const SOURCE_ADDRESS = { IPv4: 1, IPv6: 3 } as const;
 const DESTINATION_ADDRESS = { IPv4: 2, IPv6: 4 } as const;
 const Transport = { protocol: 1, sourcePort: 2, destinationPort: 3 } as const;
+const SEEN_REPLY = 0x2;
 const FILTER_ON_ORIGINAL = 1;
 const Match = { destinationAddress: 0x2, protocol: 0x8, destinationPort: 0x20 } as const;
 
@@ -23,6 +24,7 @@ export interface Scan {
   readonly protocol: Protocol;
   /** The wanted destinations: addresses by port. */
   readonly destinations: ReadonlyMap<number, ReadonlySet<Address>>;
+  readonly unanswered?: boolean;
 }
 
 function putTuple(
@@ -56,6 +58,10 @@ export function encodeScan(writer: MessageWriter, scan: Scan): void {
   const byPort = port === undefined ? 0 : Match.destinationPort;
   writer.u32(FILTER_ON_ORIGINAL, Match.protocol | byPort | (address === undefined ? 0 : Match.destinationAddress));
   writer.closeNest(filter);
+  if (!scan.unanswered) return;
+  // Understood from Linux 5.15.
+  writer.bigEndian32(Top.status, 0);
+  writer.bigEndian32(Top.statusMask, SEEN_REPLY);
 }
 
 function only<T>(values: Iterable<T>): T | undefined {
@@ -64,9 +70,12 @@ function only<T>(values: Iterable<T>): T | undefined {
 }
 
 /** Filters whether or not the kernel did, on the cheapest fields first. */
-export function decodeFlows(message: Message, flows: Flow[], { family, protocol, destinations }: Scan): void {
+export function decodeFlows(message: Message, flows: Flow[], scan: Scan): void {
+  const { family, protocol, destinations } = scan;
   if (message.u8(0) !== FAMILY_NUMBERS[family]) return;
   const fields = message.attributes(HEADER_SIZE);
+  const answered = (fields.bigEndian32(Top.status) & SEEN_REPLY) !== 0;
+  if (answered && scan.unanswered) return;
   const original = fields.nested(Top.original);
   const transport = original.nested(Tuple.transport);
   if (transport.u8(Transport.protocol) !== PROTOCOL_NUMBERS[protocol]) return;
@@ -82,6 +91,7 @@ export function decodeFlows(message: Message, flows: Flow[], { family, protocol,
     source: sourceOf(original, family),
     destination: { address, port },
     replySource: sourceOf(fields.nested(Top.reply), family),
+    answered,
     zone: zoneIn(fields, Top.zone) ?? zoneIn(original, Tuple.zone) ?? 0,
     id: fields.bigEndian32(Top.id),
   });

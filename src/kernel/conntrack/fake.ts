@@ -14,10 +14,11 @@ export class FakeConntrack implements Conntrack {
     this.requests = options.requests ?? new FakeRequests();
   }
 
-  async *listFlows({ family, protocol, destinations }: FlowQuery): AsyncIterable<readonly Flow[]> {
+  async *listFlows({ family, protocol, destinations, unanswered }: FlowQuery): AsyncIterable<readonly Flow[]> {
     const wanted = new Set(destinations.map(realKey));
     const matches = (flow: Flow): boolean =>
       flow.protocol === protocol &&
+      !(unanswered && flow.answered) &&
       familyOf(flow.destination.address) === family &&
       wanted.has(realKey(flow.destination));
     const flows = await this.requests.read("conntrack", "listFlows", () => this.flows());
@@ -31,9 +32,9 @@ export class FakeConntrack implements Conntrack {
     for (const flow of flows) await this.requests.write("conntrack", "delete-flow", () => this.#flows.delete(flow.id));
   }
 
-  /** Gives the flow its id. Without `replySource`, it was never translated. */
+  /** Gives the flow its id. Without `replySource`, it was never translated. By default it was answered. */
   addFlow(flow: Pick<Flow, "protocol" | "source" | "destination"> & Partial<Omit<Flow, "id">>): Flow {
-    const added = { replySource: flow.destination, zone: 0, ...flow, id: ++this.#lastId };
+    const added = { replySource: flow.destination, answered: true, zone: 0, ...flow, id: ++this.#lastId };
     this.#flows.set(added.id, added);
     return added;
   }

@@ -7,6 +7,8 @@ export interface Flow {
   readonly destination: RealId;
   /** Where replies come from: the real server, or `destination` itself if the flow was never translated. */
   readonly replySource: RealId;
+  /** Whether a reply has been seen. */
+  readonly answered: boolean;
   readonly zone: number;
   /** Tells this entry from a later one with the same addresses. */
   readonly id: number;
@@ -17,6 +19,8 @@ export interface FlowQuery {
   readonly protocol: Protocol;
   /** Only flows whose original destination is one of these. */
   readonly destinations: readonly RealId[];
+  /** Only flows that have had no reply. */
+  readonly unanswered?: boolean;
 }
 
 export interface Conntrack {

@@ -23,14 +23,14 @@ export class NetlinkConntrack implements Conntrack {
     this.channel = new Channel(Bus.netfilter, options, interpret);
   }
 
-  async *listFlows({ family, protocol, destinations }: FlowQuery): AsyncIterable<readonly Flow[]> {
+  async *listFlows({ family, protocol, destinations, unanswered = false }: FlowQuery): AsyncIterable<readonly Flow[]> {
     const byPort = new Map<number, Set<Address>>();
     for (const { address, port } of destinations) {
       if (familyOf(address) === family) byPort.set(port, (byPort.get(port) ?? new Set<Address>()).add(address));
     }
     const scans = byPort.size > MOST_FILTERED_SCANS ? [byPort] : [...byPort].map((entry) => new Map([entry]));
     for (const wanted of scans) {
-      const scan = { family, protocol, destinations: wanted };
+      const scan = { family, protocol, destinations: wanted, unanswered };
       yield* this.channel.stream(`list ${protocol} flows`, scan, { encode: encodeScan, decode: decodeFlows });
     }
   }

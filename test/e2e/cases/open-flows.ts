@@ -2,7 +2,7 @@
 import type { Test } from "tap";
 import { terminating, unready } from "../../../hack/lab/service.js";
 import { IPV4, type Protocol } from "../../../hack/lab/topology.js";
-import { describe, outcomes, SILENCE_MS } from "../support/packets.js";
+import { describe, eventuallySame, outcomes, SILENCE_MS } from "../support/packets.js";
 import { EXTERNAL_LOCAL, INTERNAL_LOCAL, type Cases, type Stage } from "../support/stage.js";
 
 export const OPEN_FLOW_CASES: Cases = {
@@ -27,6 +27,24 @@ export const OPEN_FLOW_CASES: Cases = {
     await service.setEndpoints(net.local2);
     await hasWeights(t, target, { [net.local1]: 0, [net.local2]: 1 });
     t.strictSame(outcomes(await node.probe(target)), [net.local2]);
+  },
+
+  async "a client that called before there was a Service connects from the same port"(t, stage) {
+    const { node, net, made, newAddress, reaches } = stage;
+    const addresses = [newAddress(), newAddress()] as const;
+    const targets = addresses.map((address) => ({ from: "outside", address, port: 80, senderPort: 20_001 }) as const);
+    const entryOf = ({ address }: { address: string }): Promise<string> =>
+      node.sh(`conntrack -L -p tcp --orig-dst ${address} --orig-port-src 20001`);
+    for (const target of targets) {
+      await node.probe({ ...target, timeoutMs: 100 });
+      t.match(await entryOf(target), "[UNREPLIED]");
+    }
+    const service = await made([net.remote1], { ingress: addresses[0], spec: { externalIPs: [addresses[1]] } });
+    for (const target of targets) {
+      await reaches(t, service.at(target.address, "outside"), [net.remote1]);
+      await eventuallySame(t, () => entryOf(target), "", "the unanswered entry goes");
+      t.strictSame(await node.probe(target), [{ outcome: net.remote1, source: net.masqueraded }]);
+    }
   },
 
   async "affinity ends when its endpoint goes"(t, { net, made, reaches }) {
