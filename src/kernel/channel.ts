@@ -208,7 +208,9 @@ function openHostSocket(bus: number): Transport {
   } catch (cause) {
     if (cause instanceof NetlinkError) throw cause;
     const [reason] = messageOf(cause).split("\n");
-    const detail = `cannot load koffi (${reason ?? ""}): reinstall on this machine, with optional dependencies`;
+    const advice =
+      "it needs glibc 2.25 or later, or musl, and to be installed on this machine with optional dependencies";
+    const detail = `cannot load koffi (${reason ?? ""}): ${advice}`;
     throw new KernelError("unsupported", "open the kernel", detail, { cause });
   }
 }

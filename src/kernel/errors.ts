@@ -37,6 +37,11 @@ export class KernelError extends Error {
   }
 }
 
+/** Whether the same request may well succeed in a moment, as on a machine that is starved of CPU. */
+export function isTransient(error: unknown): boolean {
+  return error instanceof KernelError && ["timeout", "interrupted", "busy"].includes(error.code);
+}
+
 /** One refused write of a batch. */
 export interface Failure<W extends Write = Write> {
   readonly write: W;

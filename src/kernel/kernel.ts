@@ -4,7 +4,7 @@ import type { Ipset, IpsetReader } from "./ipset/interface.js";
 import type { Iptables, IptablesReader } from "./iptables/interface.js";
 import type { Ipvs, IpvsReader } from "./ipvs/interface.js";
 import type { Links, LinksReader } from "./links/interface.js";
-import type { NftablesReader } from "./nftables/interface.js";
+import type { Nftables, NftablesReader } from "./nftables/interface.js";
 import type { Routing, RoutingReader } from "./routing/interface.js";
 import type { Sysctl, SysctlReader } from "./sysctl/interface.js";
 
@@ -15,13 +15,15 @@ import type { Sysctl, SysctlReader } from "./sysctl/interface.js";
 export interface KernelReader {
   /** The IP families that this host can serve. */
   readonly families: readonly Family[];
+  /** What the kernel or the tools lack, if the host has IPv6 and we cannot serve it. */
+  readonly whyNoIpv6?: string | undefined;
   readonly ipvs: IpvsReader;
   readonly ipset: IpsetReader;
   readonly iptables: IptablesReader;
   readonly links: LinksReader;
   readonly routing: RoutingReader;
   readonly sysctl: SysctlReader;
-  /** Only for finding what kube-proxy's nftables mode left. A saved node has none. */
+  /** Only for what kube-proxy's nftables mode left, and for `doctor`. A saved node has none. */
   readonly nftables?: NftablesReader;
   close(): void;
 }
@@ -35,6 +37,7 @@ export interface Kernel extends KernelReader {
   readonly routing: Routing;
   readonly sysctl: Sysctl;
   readonly conntrack: Conntrack;
+  readonly nftables?: Nftables;
   /** A fresh node's first writes would wait for a dozen modules, one process each. This loads them in one, and never fails. */
   preloadModules?(): Promise<void>;
 }

@@ -9,7 +9,7 @@ import { openIpvs, type NetlinkIpvs } from "./ipvs/netlink.js";
 import type { Kernel } from "./kernel.js";
 import { NetlinkLinks } from "./links/netlink.js";
 import { loadModules, usualModules } from "./modules.js";
-import { familiesWithTable } from "./nftables/netlink.js";
+import { NetlinkNftables } from "./nftables/netlink.js";
 import { NetlinkRouting } from "./routing/netlink.js";
 import type { SysctlReader } from "./sysctl/interface.js";
 import { ProcSysctl } from "./sysctl/proc.js";
@@ -28,7 +28,7 @@ export async function openKernel({ iptablesBackend, log }: KernelOptions = {}): 
   const routing = new NetlinkRouting();
   const conntrack = new NetlinkConntrack();
   const sysctl = new ProcSysctl();
-  const nftables = { familiesWithTable };
+  const nftables = new NetlinkNftables();
   const close = (): void => {
     for (const outcome of outcomes) if (outcome.status === "fulfilled") outcome.value.close();
     for (const facility of [links, routing, conntrack]) facility.close();
@@ -37,11 +37,26 @@ export async function openKernel({ iptablesBackend, log }: KernelOptions = {}): 
     // Without the privilege no module can be loaded, so whatever else seems to be missing may not be.
     for (const outcome of outcomes) if (outcome.status === "rejected" && isDenial(outcome.reason)) throw outcome.reason;
     const [ipvs, ipset, iptables] = await Promise.all(opening);
-    const reason = await whyNoIpv6(sysctl, ipvs, iptables);
-    if (reason !== undefined) log?.info({ reason }, "serving IPv4 only");
+    const off = await whyIpv6IsOff(sysctl);
+    const whyNoIpv6 = off === undefined ? await whatIpv6Lacks(ipvs, iptables) : undefined;
+    const reason = off ?? whyNoIpv6;
+    if (reason !== undefined) log?.[off === undefined ? "warn" : "info"]({ reason }, "serving IPv4 only");
     const families = reason === undefined ? FAMILIES : (["IPv4"] as const);
     const preloadModules = (): Promise<void> => loadModules(usualModules(iptables.backend, families));
-    return { families, ipvs, ipset, iptables, links, routing, conntrack, sysctl, nftables, preloadModules, close };
+    return {
+      families,
+      whyNoIpv6,
+      ipvs,
+      ipset,
+      iptables,
+      links,
+      routing,
+      conntrack,
+      sysctl,
+      nftables,
+      preloadModules,
+      close,
+    };
   } catch (error) {
     close();
     throw error;
@@ -52,14 +67,15 @@ function isDenial(error: unknown): boolean {
   return error instanceof KernelError && error.code === "permission";
 }
 
-async function whyNoIpv6(
-  sysctl: SysctlReader,
-  ipvs: NetlinkIpvs,
-  iptables: CommandIptables,
-): Promise<string | undefined> {
+async function whyIpv6IsOff(sysctl: SysctlReader): Promise<string | undefined> {
   const disabled = await sysctl.read("net.ipv6.conf.all.disable_ipv6");
   if (disabled === undefined) return "this kernel has no IPv6";
-  if (disabled !== "0") return "net.ipv6.conf.all.disable_ipv6 is set";
+  return disabled === "0" ? undefined : "net.ipv6.conf.all.disable_ipv6 is set";
+}
+
+async function whatIpv6Lacks(ipvs: NetlinkIpvs, iptables: CommandIptables): Promise<string | undefined> {
   if (!iptables.families.includes("IPv6")) return "this host has no ip6tables";
-  return (await ipvs.supportsIpv6()) ? undefined : "this kernel's IPVS was built without IPv6";
+  const [inIpvs, refusal] = await Promise.all([ipvs.supportsIpv6(), iptables.whyUnusable("IPv6")]);
+  if (!inIpvs) return "this kernel's IPVS was built without IPv6";
+  return refusal && `the IPv6 nat and filter tables cannot be used (${refusal})`;
 }

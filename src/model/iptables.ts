@@ -4,7 +4,14 @@ export type TableName = "raw" | "mangle" | "nat" | "filter";
 export type Rule = string;
 
 /** Every chain of a table, built-in or not, with its rules in order. */
-export type Table = ReadonlyMap<string, readonly Rule[]>;
+export interface Table extends ReadonlyMap<string, readonly Rule[]> {
+  /** The built-in chains whose policy is DROP, if there are any. */
+  readonly dropping?: readonly string[];
+}
+
+export function tableWith(chains: Map<string, readonly Rule[]>, dropping: readonly string[] = []): Table {
+  return dropping.length === 0 ? chains : Object.assign(chains, { dropping });
+}
 
 const COMMENT = /-m comment --comment (?:"(?:[^"\\]|\\.)*"|\S+) ?/g;
 

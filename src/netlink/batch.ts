@@ -11,6 +11,8 @@ export interface Requests<T> {
   readonly isSlow?: (item: T) => boolean;
   /** For requests that are answered with data. */
   readonly onReply?: (message: Message, index: number) => void;
+  /** Writes the messages around a transaction of one item. They share its number, so their errors are its own. */
+  readonly enclose?: (writer: MessageWriter, edge: "begin" | "end") => void;
 }
 
 /** What went wrong, by the index of the item. */
@@ -41,6 +43,7 @@ export class Batch<T> {
     this.base = start - connection.startRequests(count);
     this.background = !requests.onReply && count > MOST_WRITES_IN_FOREGROUND;
     let index = start;
+    if (requests.enclose) connection.writer.append(start - this.base, requests.enclose, "begin");
     for (; index < start + count && connection.writer.hasRoom; index++) {
       const item = items[index] as T;
       try {
@@ -59,6 +62,7 @@ export class Batch<T> {
     const { connection } = this;
     if (this.last === undefined) return;
     connection.writer.acknowledgeLast();
+    if (this.requests.enclose) connection.writer.append(this.last - this.base, this.requests.enclose, "end");
     if (this.background) await connection.sendInBackground();
     else connection.send();
     while (this.awaitsReply()) {

@@ -138,6 +138,12 @@ export class Attributes {
     return this.buffer.bytes.toString("utf8", start, end);
   }
 
+  /** A copy, which outlasts the next receive. */
+  bytes(type: number): Buffer {
+    const start = this.locate(type, 0);
+    return Buffer.from(this.buffer.bytes.subarray(start, this.endOf(start)));
+  }
+
   payload(type: number): Payload {
     const start = this.locate(type, 0);
     return new Payload(this.buffer, start, this.endOf(start));

@@ -90,6 +90,10 @@ export class MessageWriter {
     this.bytes.writeUInt32BE(unsigned(value, 0xffffffff), this.attribute(type, 4));
   }
 
+  bigEndian64(type: number, value: number): void {
+    this.bytes.writeBigUInt64BE(BigInt(value), this.attribute(type, 8));
+  }
+
   string(type: number, text: string): void {
     const size = Buffer.byteLength(text);
     // The kernel would stop at a NUL, and so act on another name.

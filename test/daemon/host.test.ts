@@ -5,7 +5,7 @@ import { probeScheduler, setOomScore, tuneHost, wantedSysctls } from "../../src/
 import { describeLeftovers } from "../../src/daemon/leftovers.js";
 import { ObservedState } from "../../src/plan/observed.js";
 import { FakeKernel } from "../../src/kernel/fake.js";
-import { familiesWithTable } from "../../src/kernel/nftables/netlink.js";
+import { NetlinkNftables } from "../../src/kernel/nftables/netlink.js";
 import { Errno } from "../../src/netlink/errors.js";
 import { silentLog } from "../../src/support/log.js";
 import { cleanup, handback } from "../../src/teardown/run.js";
@@ -138,13 +138,12 @@ t.test("the scheduler probe leaves nothing and harms nothing", async (t) => {
 
 t.test("the nftables mode's tables are found, with the command that removes them", async (t) => {
   const answering = (...errnos: number[]): Promise<("IPv4" | "IPv6")[]> =>
-    familiesWithTable(
-      "kube-proxy",
+    new NetlinkNftables(
       new ScriptedKernel((request) => {
         const errno = errnos.shift() ?? 0;
         return [...(errno === 0 ? [reply(request, () => undefined)] : []), ...acknowledge(request, errno)];
       }),
-    );
+    ).familiesWithTable("kube-proxy");
   const found = await answering(Errno.ENOENT, 0);
   t.strictSame(describeLeftovers(new ObservedState([]), found), [
     { mode: "nftables", found: "table ip6 kube-proxy", fix: "run 'nft delete table ip6 kube-proxy'" },

@@ -6,10 +6,12 @@ import { systemClock } from "../../support/clock.js";
 import { messageOf } from "../../support/errors.js";
 import type { Log } from "../../support/log.js";
 import { KernelError } from "../errors.js";
+import { NetlinkNftables } from "../nftables/netlink.js";
 import { detectBackend, plainBackend, type Choice, type Run } from "./detect.js";
 import type { Iptables } from "./interface.js";
+import { MixedTables } from "./mixed.js";
 import { runTool } from "./process.js";
-import { formatRestore, parseIptablesSave, tableOf, type SavedTables } from "./text.js";
+import { formatRestore, isIncompatible, parseIptablesSave, tableOf, type SavedTables } from "./text.js";
 import { findTool, hasIpv6, legacyTables, thisHost, type Backend, type Host } from "./tools.js";
 import { emptyTable, groupTransactions } from "./transaction.js";
 
@@ -27,6 +29,7 @@ type Tools = ReadonlyMap<Family, { readonly save: string; readonly restore: stri
 
 const LOCK_WAIT_SECONDS = 5;
 const DEADLINE_MS = 30_000;
+const TRIAL_CHAIN = "IPVS-PROXY-TRIAL";
 
 /** Chooses the back end and finds its tools. Throws `unsupported` if they are not installed. */
 export async function openIptables(options: IptablesOptions = {}): Promise<CommandIptables> {
@@ -69,6 +72,7 @@ export class CommandIptables implements Iptables {
   readonly #tools: Tools;
   readonly #limits: Limits;
   readonly #closing = new AbortController();
+  readonly #mixed = new MixedTables(new NetlinkNftables(), (family, input) => this.#restore(family, input));
   #lastStart = Promise.resolve();
 
   constructor(choice: Choice, tools: Tools, limits: Limits) {
@@ -85,6 +89,50 @@ export class CommandIptables implements Iptables {
     const loaded = this.backend === "legacy" ? legacyTables(this.#limits.host, family) : undefined;
     if (this.#tools.has(family) && loaded?.includes(table) === false) return emptyTable(table);
 
+    try {
+      const whole = await this.#save(family, table);
+      this.#mixed.forget(family, table);
+      return whole;
+    } catch (error) {
+      if (!isIncompatible(error)) throw error;
+      return this.#mixed.read(family, table);
+    }
+  }
+
+  /** Throws what a write to these tables would: the kernel may lack one, or the tools be too old. It adds no rule. */
+  async tryTables(family: Family, tables: readonly TableName[]): Promise<void> {
+    const masquerade = `:${TRIAL_CHAIN} - [0:0]\n-A ${TRIAL_CHAIN} -j MASQUERADE --random-fully\n`;
+    const input = tables.map((table) => `*${table}\n${table === "nat" ? masquerade : ""}-A OUTPUT\nCOMMIT\n`);
+    await this.#restore(family, input.join(""), "--test");
+  }
+
+  /** Why this family cannot have the tables that every Service needs, if that is certain. */
+  async whyUnusable(family: Family): Promise<string | undefined> {
+    const needed = ["nat", "filter"] as const;
+    const loaded = this.backend === "legacy" ? legacyTables(this.#limits.host, family) : undefined;
+    try {
+      if (!needed.every((table) => loaded?.includes(table))) await this.tryTables(family, needed);
+      return undefined;
+    } catch (error) {
+      return error instanceof KernelError && error.code === "unsupported" ? error.message : undefined;
+    }
+  }
+
+  async apply(writes: readonly RuleWrite[]): Promise<void> {
+    const families = groupTransactions(writes.filter((write) => !this.#mixed.needsHandle(write)));
+    for (const write of writes) if (this.#mixed.needsHandle(write)) await this.#mixed.deleteByHandle(write);
+    const restores = Array.from(families, ([family, tables]) => this.#restore(family, formatRestore(tables)));
+    // No process may still be writing when the caller hears of a failure and reads the tables again.
+    await Promise.allSettled(restores);
+    await Promise.all(restores);
+  }
+
+  /** Kills any tool that is still running. */
+  close(): void {
+    this.#closing.abort();
+  }
+
+  async #save(family: Family, table: TableName): Promise<Table> {
     const text = await this.#run(family, "save", ["-t", table]);
     const operation = `read ${family} ${table}`;
     let saved: SavedTables;
@@ -96,19 +144,8 @@ export class CommandIptables implements Iptables {
     return tableOf(saved, table, operation);
   }
 
-  async apply(writes: readonly RuleWrite[]): Promise<void> {
-    const args = ["--noflush", "--wait", String(this.#limits.lockWaitSeconds)];
-    const restores = Array.from(groupTransactions(writes), ([family, transactions]) =>
-      this.#run(family, "restore", args, formatRestore(transactions)),
-    );
-    // No process may still be writing when the caller hears of a failure and reads the tables again.
-    await Promise.allSettled(restores);
-    await Promise.all(restores);
-  }
-
-  /** Kills any tool that is still running. */
-  close(): void {
-    this.#closing.abort();
+  #restore(family: Family, input: string, ...flags: string[]): Promise<string> {
+    return this.#run(family, "restore", ["--noflush", "--wait", String(this.#limits.lockWaitSeconds), ...flags], input);
   }
 
   async #run(family: Family, verb: "save" | "restore", args: readonly string[], input = ""): Promise<string> {

@@ -2,7 +2,8 @@
 import { realpathSync } from "node:fs";
 import { basename } from "node:path";
 import { FAMILIES, type Family } from "../../model/address.js";
-import { KernelError } from "../errors.js";
+import { isTransient, KernelError } from "../errors.js";
+import { isIncompatible } from "./text.js";
 import { findTool, legacyTables, type Backend, type Host } from "./tools.js";
 
 export interface Choice {
@@ -24,9 +25,6 @@ export async function detectBackend(host: Host, run: Run): Promise<Choice> {
   ];
   const fallback = plain ?? (hasLegacy && !hasNft ? "legacy" : "nft");
   if (!hasNft || !hasLegacy) return { backend: fallback, evidence: "no other back end is installed" };
-  if (fallback === "nft" && FAMILIES.every((family) => legacyTables(host, family)?.length === 0)) {
-    return { backend: "nft", evidence: "the kernel has no legacy table" };
-  }
 
   /** `undefined` if the back end cannot be used at all. */
   const save = async (backend: Backend, family: Family, table?: string): Promise<string | undefined> => {
@@ -36,21 +34,28 @@ export async function detectBackend(host: Host, run: Run): Promise<Choice> {
     const tool = findTool(host, family, "save", backend);
     if (tool === undefined) return undefined;
     return run(tool, table === undefined ? [] : ["-t", table]).catch((error: unknown) => {
-      if (!(error instanceof KernelError) || error.code === "timeout" || error.code === "busy") throw error;
-      return error.code === "unsupported" ? undefined : "";
+      if (!(error instanceof KernelError) || isTransient(error)) throw error;
+      if (isIncompatible(error)) return "# Table is incompatible";
+      return error.code === "unsupported" || error.code === "invalid" ? undefined : "";
     });
   };
 
   const [nft, legacy] = await Promise.all([save("nft", "IPv4", "mangle"), save("legacy", "IPv4", "mangle")]);
   if (nft === undefined) return { backend: "legacy", evidence: "the kernel has no nf_tables" };
+  if (fallback === "nft" && FAMILIES.every((family) => legacyTables(host, family)?.length === 0)) {
+    return { backend: "nft", evidence: "the kernel has no legacy table" };
+  }
   const hinted = hintIn("nft", nft) ?? hintIn("legacy", legacy ?? "");
   if (hinted !== undefined) return hinted;
 
-  const countRules = async (backend: Backend): Promise<number> => {
-    const saves = await Promise.all(FAMILIES.map((family) => save(backend, family)));
-    return saves.join("\n").match(/^-A /gm)?.length ?? 0;
-  };
-  const [nftRules, legacyRules] = await Promise.all([countRules("nft"), countRules("legacy")]);
+  const saveAll = async (backend: Backend): Promise<string> =>
+    (await Promise.all(FAMILIES.map((family) => save(backend, family)))).join("\n");
+  const saves = await Promise.all([saveAll("nft"), saveAll("legacy")]);
+  // Such a table's rules cannot be counted, and it may hide the kubelet's hint.
+  if (/^# Table .*is incompatible/m.test(saves[0])) {
+    return { backend: "nft", evidence: "its tables hold native nftables rules" };
+  }
+  const [nftRules = 0, legacyRules = 0] = saves.map((text) => text.match(/^-A /gm)?.length);
   const counts = `nft holds ${nftRules} rules and legacy ${legacyRules}`;
   if (nftRules === legacyRules) return { backend: fallback, evidence: `${counts}, and it is the default here` };
   return { backend: nftRules > legacyRules ? "nft" : "legacy", evidence: counts };
@@ -61,8 +66,13 @@ export async function plainBackend(host: Host, run: Run): Promise<Backend | unde
   const tool = findTool(host, "IPv4", "save");
   if (tool === undefined) return undefined;
   const linked = /-(nft|legacy)-/.exec(basename(realpathSync(tool)))?.[1] as Backend | undefined;
+  if (linked !== undefined) return linked;
   // Releases before 1.8 are legacy, and their iptables-save refuses --version.
-  return linked ?? ((await run(tool, ["--version"]).catch(() => "")).includes("nf_tables") ? "nft" : "legacy");
+  const version = await run(tool, ["--version"]).catch((error: unknown) => {
+    if (isTransient(error)) throw error;
+    return "";
+  });
+  return version.includes("nf_tables") ? "nft" : "legacy";
 }
 
 function hintIn(backend: Backend, mangle: string): Choice | undefined {

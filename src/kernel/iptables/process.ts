@@ -12,7 +12,9 @@ export interface RunOptions {
 const CAUSES: readonly (readonly [RegExp, KernelErrorCode])[] = [
   [/xtables lock|temporarily unavailable/i, "busy"],
   [/permission denied|not permitted|must be root/i, "permission"],
-  [/is incompatible/i, "failed"],
+  [/is incompatible|parsing nftables rule failed/i, "failed"],
+  // The first is how iptables-nft fails on a kernel without nf_tables.
+  [/generation id: invalid argument|(?:table|chain)_add failed/i, "unsupported"],
   [/not supported|(?:can't|cannot|unable to) initialize|table does not exist|missing kernel module/i, "unsupported"],
   [/resource busy|too many links|chain_(?:user_)?del/i, "in-use"],
   [/does(?:n't| not) exist|no chain\/target|couldn't (?:load|find) target|matching rule|no such file/i, "not-found"],
@@ -21,6 +23,17 @@ const CAUSES: readonly (readonly [RegExp, KernelErrorCode])[] = [
   [/line \d+ failed \(-X /, "in-use"],
   [/line \d+ failed \(-[DI] /, "not-found"],
 ];
+
+const NEWER_OPTION = /(?:unknown|unrecognized|invalid) option.{1,8}(?:random-fully|wait)/i;
+const TOO_OLD = "this iptables is too old: install version 1.6.2 or later";
+
+/** Why a process could not be started. A machine that is short of processes or descriptors may recover. */
+const START_FAILURES: Readonly<Record<string, KernelErrorCode>> = {
+  ENOENT: "unsupported",
+  EAGAIN: "busy",
+  EMFILE: "busy",
+  ENFILE: "busy",
+};
 
 /** Runs one of the iptables tools and returns what it printed. Every way of failing is a `KernelError`. */
 export function runTool(path: string, args: readonly string[], options: RunOptions): Promise<string> {
@@ -52,7 +65,7 @@ export function runTool(path: string, args: readonly string[], options: RunOptio
     options.signal?.addEventListener("abort", onAbort);
 
     child.on("error", (error: NodeJS.ErrnoException) => {
-      fail(error.code === "ENOENT" ? "unsupported" : "failed", `could not be started: ${error.message}`);
+      fail(START_FAILURES[error.code ?? ""] ?? "failed", `could not be started: ${error.message}`);
     });
     child.on("close", (status, signal) => {
       if (status === 0) {
@@ -62,7 +75,8 @@ export function runTool(path: string, args: readonly string[], options: RunOptio
       }
       const message = withFailedLine(summarize(Buffer.concat(stderr).toString()), options.input);
       const code = CAUSES.find(([pattern]) => pattern.test(message))?.[1] ?? "failed";
-      fail(code, message || `ended with ${signal ?? `status ${String(status)}`}`);
+      if (NEWER_OPTION.test(message)) fail("unsupported", `${TOO_OLD} (${message})`);
+      else fail(code, message || `ended with ${signal ?? `status ${String(status)}`}`);
     });
     // Without a pid there are no pipes, as when descriptors have run out; the "error" event follows.
     if (child.pid === undefined) return;

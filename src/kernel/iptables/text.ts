@@ -1,5 +1,5 @@
 // The text that iptables-save prints and iptables-restore reads.
-import type { Rule, Table, TableName } from "../../model/iptables.js";
+import { tableWith, type Rule, type Table, type TableName } from "../../model/iptables.js";
 import type { RuleWrite } from "../../model/writes.js";
 import { InputError } from "../../support/errors.js";
 import { KernelError } from "../errors.js";
@@ -11,30 +11,41 @@ export type SavedTables = ReadonlyMap<string, Table | "incompatible">;
 
 export class IncompatibleTableError extends KernelError {
   constructor(operation: string) {
-    const advice = "use the host's version of iptables";
+    const advice = "`ipvs-proxy snapshot` can save such a table";
     super("failed", operation, `the table is incompatible: iptables-save cannot print its nftables rules; ${advice}`);
   }
 }
 
+/** Whether a tool has failed on a rule that was written straight to nftables. */
+export function isIncompatible(error: unknown): boolean {
+  return error instanceof KernelError && /is incompatible|Parsing nftables rule failed/.test(error.message);
+}
+
 const INCOMPATIBLE = /^# Table [`'](\w+)' is incompatible/;
-const CHAIN = /^:(\S+) \S+(?: \[\d+:\d+\])?$/;
+const CHAIN = /^:(\S+) (\S+)(?: \[\d+:\d+\])?$/;
 const RULE = /^(?:\[\d+:\d+\] )?-A (\S+) ?/;
 
 /** Throws an `InputError` on any line that it does not know, and on a table that was cut short. */
 export function parseIptablesSave(text: string, source: string): SavedTables {
   const tables = new Map<string, Table | "incompatible">();
-  let open: { readonly name: string; readonly chains: Map<string, Rule[]> } | undefined;
+  let open: { readonly name: string; readonly chains: Map<string, Rule[]>; readonly dropping: string[] } | undefined;
   forEachLine(text, source, (line, expected) => {
     if (line.startsWith("#")) {
       const name = INCOMPATIBLE.exec(line)?.[1];
       if (name !== undefined) tables.set(name, "incompatible");
     } else if (open === undefined) {
-      open = { name: /^\*(\w+)$/.exec(line)?.[1] ?? expected("a table, such as *nat"), chains: new Map() };
+      open = {
+        name: /^\*(\w+)$/.exec(line)?.[1] ?? expected("a table, such as *nat"),
+        chains: new Map(),
+        dropping: [],
+      };
     } else if (line === "COMMIT") {
-      if (tables.get(open.name) !== "incompatible") tables.set(open.name, open.chains);
+      if (tables.get(open.name) !== "incompatible") tables.set(open.name, tableWith(open.chains, open.dropping));
       open = undefined;
     } else if (line.startsWith(":")) {
-      open.chains.set(CHAIN.exec(line)?.[1] ?? expected("a chain, such as :INPUT ACCEPT [0:0]"), []);
+      const [, chain = "", policy] = CHAIN.exec(line) ?? expected("a chain, such as :INPUT ACCEPT [0:0]");
+      open.chains.set(chain, []);
+      if (policy === "DROP") open.dropping.push(chain);
     } else {
       const [head, chain = ""] = RULE.exec(line) ?? expected("a chain, a rule (-A CHAIN ...) or COMMIT");
       const rules = open.chains.get(chain) ?? expected("a rule of a chain that is declared above");
@@ -45,20 +56,32 @@ export function parseIptablesSave(text: string, source: string): SavedTables {
   return tables;
 }
 
-/** A table that was not printed has never been used. One that could not be printed is unknown, so this throws. */
-export function tableOf(saved: SavedTables, table: TableName, operation: string): Table {
-  const chains = saved.get(table) ?? [];
-  if (chains === "incompatible") throw new IncompatibleTableError(operation);
-  return new Map([...emptyTable(table), ...chains]);
+/** The chains that `-S` has printed. */
+export function parseListing(text: string): Table {
+  const chains = new Map<string, Rule[]>();
+  for (const line of text.split("\n")) {
+    const [head = "", verb, chain = ""] = /^-([NPA]) (\S+) ?/.exec(line) ?? [];
+    if (verb === "A") chains.get(chain)?.push(line.slice(head.length));
+    else if (verb !== undefined) chains.set(chain, []);
+  }
+  return chains;
 }
 
-/** Policies are not part of a `Table`, so they print as `-`, which leaves them as they are on restoring. */
+/** A table that was not printed has never been used. One that could not be printed is unknown, so this throws. */
+export function tableOf(saved: SavedTables, table: TableName, operation: string): Table {
+  const chains = saved.get(table);
+  if (chains === "incompatible") throw new IncompatibleTableError(operation);
+  return tableWith(new Map([...emptyTable(table), ...(chains ?? [])]), chains?.dropping);
+}
+
+/** A policy other than DROP prints as `-`. */
 export function formatIptablesSave(tables: SavedTables): string {
   return joinLines(
     [...tables].flatMap(([name, chains]) => {
       if (chains === "incompatible") return [`# Table '${name}' is incompatible`];
       const rules = [...chains].flatMap(([chain, list]) => appends(chain, list));
-      return [`*${name}`, ...Array.from(chains.keys(), declaration), ...rules, "COMMIT"];
+      const declare = (chain: string): string => declaration(chain, chains.dropping?.includes(chain) ? "DROP" : "-");
+      return [`*${name}`, ...Array.from(chains.keys(), declare), ...rules, "COMMIT"];
     }),
   );
 }
@@ -94,8 +117,8 @@ function edits(write: RuleWrite): string[] {
   }
 }
 
-function declaration(chain: string): string {
-  return `:${chain} - [0:0]`;
+function declaration(chain: string, policy = "-"): string {
+  return `:${chain} ${policy} [0:0]`;
 }
 
 function appends(chain: string, rules: readonly Rule[]): string[] {

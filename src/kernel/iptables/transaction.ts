@@ -17,6 +17,10 @@ export type Transactions = ReadonlyMap<TableName, readonly RuleWrite[]>;
 
 const CHAIN_NAME = /^\w[\w.:-]{0,27}$/;
 
+export function isChainName(name: string): boolean {
+  return CHAIN_NAME.test(name);
+}
+
 export function emptyTable(table: TableName): Map<string, readonly Rule[]> {
   return new Map(BUILT_IN_CHAINS[table].map((chain) => [chain, []]));
 }
@@ -51,7 +55,7 @@ function checkWrite(write: RuleWrite): void {
   const refuse = (detail: string): never => {
     throw new KernelError("invalid", describeWrite(write), detail);
   };
-  if (!CHAIN_NAME.test(write.chain)) refuse("a chain's name is one word of at most 28 characters");
+  if (!isChainName(write.chain)) refuse("a chain's name is one word of at most 28 characters");
   if (rulesOf(write).some((rule) => /[\n\r\0]/.test(rule))) refuse("a rule may not hold a line break");
   if (write.kind === "delete-chain" && BUILT_IN_CHAINS[write.table].includes(write.chain)) {
     refuse("a built-in chain cannot be deleted");

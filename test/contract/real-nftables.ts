@@ -1,0 +1,68 @@
+// Tables that iptables shares with programs which write nftables rules of their own. Only the nft back end has them.
+import { FAMILIES } from "../../src/model/address.js";
+import type { TableName } from "../../src/model/iptables.js";
+import type { Cases } from "./case.js";
+import { lines, run } from "./real-tools.js";
+
+const JUMP = '-m comment --comment "kubernetes service portals" -j CONTRACT-A';
+const RULES = ['-p udp -m comment --comment "two words" -j MARK --set-xmark 0x4000/0x4000', "-j RETURN"];
+
+/** Each upsets the tools in its own way. The last looks as if iptables had written it. */
+const NATIVE_RULES = [
+  "meta mark & 0xff0000 == 0x40000 ct mark set meta mark",
+  "ct state new counter accept",
+  'iifname "tailscale0" counter meta mark set meta mark & 0xffff04ff | 0x400',
+  "meta skuid 5 counter accept",
+];
+
+export const nftablesCases: Cases = {
+  async "our chains and jumps are read, written and deleted beside native rules"(t, { iptables }) {
+    const tables: TableName[] = ["nat", "filter", "raw", "mangle"];
+    for (const [index, table] of tables.entries()) {
+      const family = FAMILIES[index % 2] ?? "IPv4";
+      const [here, name] = [{ family, table }, `${family === "IPv4" ? "ip" : "ip6"} ${table}`];
+      const jump = { ...here, chain: "OUTPUT", rule: JUMP };
+      await iptables.apply([
+        { ...here, kind: "set-chain", chain: "CONTRACT-A", rules: RULES },
+        { ...jump, kind: "insert-rule" },
+      ]);
+      const native = NATIVE_RULES[index] ?? "";
+      run(
+        "nft -f -",
+        `add chain ${name} vpn; add rule ${name} vpn ${native}
+        insert rule ${name} OUTPUT ${native}; add rule ${name} OUTPUT oifname "tailscale0" jump vpn\n`,
+      );
+      const theirs = (): string[] =>
+        lines(`nft -s list table ${name}`).filter((line) => /vpn|ct mark|ct state|skuid|tailscale/.test(line));
+      const before = theirs();
+
+      const held = await iptables.readTable(family, table);
+      t.strictSame(held.get("CONTRACT-A"), RULES, `${name}: our chain`);
+      t.matchOnly(held.get("OUTPUT"), [/^-m nftables --handle \d+/, JUMP, /^-m nftables --handle \d+ -j vpn$/]);
+      await iptables.apply([
+        { ...jump, kind: "delete-rule" },
+        { ...here, kind: "delete-chain", chain: "CONTRACT-A" },
+      ]);
+      const left = await iptables.readTable(family, table);
+      t.strictSame([left.has("CONTRACT-A"), left.get("OUTPUT")?.length], [false, 2], `${name}: ours are gone`);
+      await t.rejects(iptables.apply([{ ...jump, kind: "delete-rule" }]), { code: "not-found" });
+      t.strictSame(theirs(), before, `${name}: theirs are as they were`);
+      run(`nft delete table ${name}`);
+    }
+  },
+
+  async "a policy of DROP is seen beside native rules"(t, { iptables }) {
+    run("iptables -P INPUT DROP; nft add rule ip filter INPUT ct state established accept");
+    t.strictSame((await iptables.readTable("IPv4", "filter")).dropping, ["INPUT"]);
+    run("nft delete table ip filter");
+  },
+
+  async "a table is deleted with all that it holds, in its own family"(t, { nftables }) {
+    for (const family of ["ip", "ip6"])
+      run(`nft 'table ${family} contract { chain a { accept; }; chain b { jump a; }; }'`);
+    t.strictSame(await nftables?.familiesWithTable("contract"), FAMILIES);
+    for (let times = 0; times < 2; times++) await nftables?.deleteTable({ family: "IPv4", name: "contract" });
+    t.strictSame(await nftables?.familiesWithTable("contract"), ["IPv6"]);
+    run("nft delete table ip6 contract");
+  },
+};
