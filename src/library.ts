@@ -1,7 +1,7 @@
 // The library's functions. They deal in plain data, so that the classes behind them stay free to change.
 import { parseManifests } from "./cluster/manifests/read.js";
 import { ClusterStore } from "./cluster/store.js";
-import { completeSettings } from "./config/given.js";
+import { completeSettings, type GivenSettings } from "./config/given.js";
 import type { HostFacts } from "./desired/node.js";
 import { printRule } from "./desired/rule.js";
 import { KNOWN_SETS } from "./desired/sets.js";
@@ -13,7 +13,6 @@ import type { Member } from "./model/ipset.js";
 import type { Rule, TableName } from "./model/iptables.js";
 import type { RealServer, VirtualServer } from "./model/ipvs.js";
 import type { ClusterView, ServiceKey } from "./model/objects.js";
-import type { ProxySettings } from "./model/settings.js";
 import { planJson, type PlanJson } from "./print/json.js";
 import { ALL_TABLES } from "./plan/rules.js";
 import { formatPlan } from "./print/text.js";
@@ -27,7 +26,7 @@ export interface Cluster {
 }
 
 /** What is left out has the daemon's default. */
-export type Settings = Partial<Omit<ProxySettings, "nodeName">>;
+export type Settings = GivenSettings;
 
 export type Host = Partial<Pick<HostFacts, "families" | "addresses" | "gateways" | "nextHops">>;
 

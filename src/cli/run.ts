@@ -157,7 +157,7 @@ async function optionsOnFakes(context: RunContext): Promise<DaemonOptions> {
 function logStart({ config: { backend, semantics, proxy }, log }: RunContext): void {
   log.info({ version: version(), node: proxy.nodeName, backend, semantics, scheduler: proxy.scheduler }, "Starting");
   const ranges = proxy.nodePortAddresses;
-  if (semantics === "compatible" || ranges === "primary" || ranges.length === 0) return;
+  if (semantics === "compatible" || ranges.includes("primary") || ranges.length === 0) return;
   const family = FAMILIES.find((each) => !ranges.some((range) => familyOf(range) === each));
   if (family)
     log.warn({ family }, "nodePortAddresses has no range of this family, so none of its addresses takes node ports");

@@ -2,6 +2,7 @@
 import { familyOf, isUnspecified, parseHostPort, type Address } from "../model/address.js";
 import { DEFAULT_SETTINGS, type LocalDetection, type ProxySettings } from "../model/settings.js";
 import { InputError } from "../support/errors.js";
+import { syncPeriodNames } from "./modes.js";
 import { DEFAULT_VALUES, SETTINGS, type SettingName, type Values } from "./table.js";
 
 export interface ListenAddress {
@@ -38,14 +39,21 @@ export function toConfig(values: Values, hostName: string): Config {
       masqueradeBit: values.masqueradeBit,
       strictArp: values.strictArp,
       detectLocal: localDetection(values),
-      nodePortAddresses: values.nodePortAddresses.includes("primary") ? "primary" : values.nodePortAddresses,
+      nodePortAddresses: withoutKeywords(values.nodePortAddresses),
       nodeIpOverride: isUnspecified(values.bindAddress) ? undefined : values.bindAddress,
       excludeCidrs: values.excludeCidrs,
       neverBind: values.neverBind,
       apiServerAddresses: [],
       drainTimeoutMs: values.drainTimeoutMs,
+      featureGates: values.featureGates,
     },
   };
+}
+
+/** Leaves only `primary`, whose addresses are not known until the Node is. */
+export function withoutKeywords(nodePortAddresses: readonly string[]): readonly string[] {
+  if (nodePortAddresses.includes("all")) return [];
+  return nodePortAddresses.flatMap((range) => (range === "localhost" ? ["127.0.0.0/8", "::1/128"] : range));
 }
 
 /** Names a setting as the user wrote it. */
@@ -60,20 +68,10 @@ function refusal(values: Values, name: SettingName, reason: string): InputError 
 }
 
 function check(values: Values): void {
-  const { mode, clusterCidrs, nodePortAddresses } = values;
-  if (mode !== "ipvs") {
-    const reason = "ipvs-proxy replaces only kube-proxy's IPVS mode; set it to ipvs or leave it empty";
-    throw refusal(values, "mode", `${JSON.stringify(mode)} is refused: ${reason}`);
-  }
-  if (values.syncPeriodMs === 0) throw refusal(values, "syncPeriodMs", "must be above 0");
+  const [period, least] = syncPeriodNames(values);
+  if (values.syncPeriodMs === 0) throw refusal(values, period, "must be above 0");
   if (values.syncPeriodMs < values.minSyncPeriodMs) {
-    throw refusal(values, "syncPeriodMs", `must not be below ${nameOf(values, "minSyncPeriodMs")}`);
-  }
-  if (new Set(clusterCidrs.map(familyOf)).size < clusterCidrs.length) {
-    throw refusal(values, "clusterCidrs", "expected one CIDR, or one of each family");
-  }
-  if (nodePortAddresses.includes("primary") && nodePortAddresses.length > 1) {
-    throw refusal(values, "nodePortAddresses", "primary cannot be mixed with CIDRs");
+    throw refusal(values, period, `must not be below ${nameOf(values, least)}`);
   }
 }
 
@@ -85,6 +83,9 @@ function localDetection(values: Values): LocalDetection {
   };
   switch (mode) {
     case "ClusterCIDR":
+      if (new Set(values.clusterCidrs.map(familyOf)).size < values.clusterCidrs.length) {
+        throw refusal(values, "clusterCidrs", "expected one CIDR, or one of each family");
+      }
       return { mode, cidrs: values.clusterCidrs };
     case "NodeCIDR":
       return { mode };

@@ -16,7 +16,7 @@ const LONGEST_MS = 2 ** 63 / 1e6;
 
 /** `1h30m`, `1.5s` or `0`, in milliseconds. No setting takes a negative duration, so none is read. */
 export function parseDuration(text: string): number | undefined {
-  const unsigned = text.replace(/^\+/, "");
+  const unsigned = text.replace(/^\+|^-(?=[^1-9]*$)/, "");
   if (unsigned === "0") return 0;
   let total = 0;
   let consumed = 0;

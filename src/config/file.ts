@@ -4,7 +4,7 @@ import { InputError } from "../support/errors.js";
 import { fileError, readText } from "../support/files.js";
 import { didYouMean } from "../support/suggest.js";
 import { parseYaml, YamlError } from "../support/yaml.js";
-import { SETTING_ROWS, type Setting, type Values } from "./table.js";
+import { SETTING_ROWS, type Readings, type Setting, type Values } from "./table.js";
 
 const HEADER = { apiVersion: "kubeproxy.config.k8s.io/v1alpha1", kind: "KubeProxyConfiguration" };
 const LARGEST_FILE_BYTES = 1024 * 1024;
@@ -23,7 +23,7 @@ export async function readConfigText(path: string): Promise<string> {
 }
 
 /** The values that the file sets. Fields that ask for the default are left out. */
-export async function parseConfigFile(path: string, text: string, warnings: string[]): Promise<Partial<Values>> {
+export async function parseConfigFile(path: string, text: string, warnings: string[]): Promise<Readings> {
   const document = await findDocument(path, text, warnings);
   const values: Record<string, unknown> = {};
   const readSection = (section: Raw, prefix: string): void => {
@@ -31,17 +31,20 @@ export async function parseConfigFile(path: string, text: string, warnings: stri
       // kube-proxy ignores such a key, and `nodeportAddresses` would then open node ports on every address.
       const meant = key.includes(".") ? undefined : BY_LOWER_CASE.get((prefix + key).toLowerCase());
       const field = meant === undefined || Object.hasOwn(section, meant.slice(prefix.length)) ? prefix + key : meant;
-      if (field !== prefix + key)
-        warnings.push(`${path}: ${prefix + key} is taken as ${field}; kube-proxy would ignore it`);
+      const isRespelt = field !== prefix + key;
+      if (isRespelt) warnings.push(`${path}: ${prefix + key} is taken as ${field}; kube-proxy would ignore it`);
       const row = FIELDS.get(field);
       if (key.includes(".")) {
         warnings.push(`${path}: unknown field ${field} is ignored; a section's fields are nested under it`);
       } else if (row !== undefined) {
         const value = readField(path, row[1], raw);
-        if (value !== undefined) values[row[0]] = value;
+        if (value instanceof InputError && isRespelt) warnings.push(`${value.message}; it is ignored`);
+        else if (value !== undefined) values[row[0]] = value;
       } else if (SECTIONS.has(field)) {
+        const problem = `${path}: ${field}: expected a mapping, got ${describe(raw)}`;
         if (isRecord(raw)) readSection(raw, `${field}.`);
-        else if (raw !== null) throw new InputError(`${path}: ${field}: expected a mapping, got ${describe(raw)}`);
+        else if (raw !== null && isRespelt) warnings.push(`${problem}; it is ignored`);
+        else if (raw !== null) throw new InputError(problem);
       } else if (!Object.hasOwn(HEADER, field)) {
         const hint = didYouMean(field, [...FIELDS.keys(), ...SECTIONS]);
         warnings.push(`${path}: unknown field ${field} is ignored${hint}`);
@@ -55,7 +58,7 @@ export async function parseConfigFile(path: string, text: string, warnings: stri
 function readField(path: string, { type, field = "", keepsZero }: Setting, raw: unknown): unknown {
   if (raw === null || raw === "") return undefined;
   const value = type.fromFile(raw);
-  if (value === undefined) throw new InputError(`${path}: ${field}: expected ${type.expected}, got ${describe(raw)}`);
+  if (value === undefined) return new InputError(`${path}: ${field}: expected ${type.expected}, got ${describe(raw)}`);
   return value === 0 && !keepsZero ? undefined : value;
 }
 
@@ -77,7 +80,7 @@ async function findDocument(path: string, text: string, warnings: string[]): Pro
   if (document === undefined) {
     throw new InputError(`${path}: kind: expected ${HEADER.kind}, got ${describe(documents[0]?.kind)}`);
   }
-  if (second !== undefined) throw new InputError(`${path}: holds more than one ${HEADER.kind}`);
+  if (second !== undefined) warnings.push(`${path}: holds more than one ${HEADER.kind}; the first one counts`);
   if (document.apiVersion !== HEADER.apiVersion) {
     throw new InputError(`${path}: apiVersion: expected ${HEADER.apiVersion}, got ${describe(document.apiVersion)}`);
   }

@@ -3,8 +3,9 @@ import { isDeepStrictEqual } from "node:util";
 import { DEFAULT_SETTINGS, type LocalDetection, type ProxySettings } from "../model/settings.js";
 import { InputError } from "../support/errors.js";
 import { didYouMean } from "../support/suggest.js";
+import { withoutKeywords } from "./config.js";
 import { SETTINGS } from "./table.js";
-import { cidrs, type ValueType } from "./types.js";
+import type { ValueType } from "./types.js";
 
 const NAMED_ALIKE = [
   "semantics",
@@ -14,22 +15,29 @@ const NAMED_ALIKE = [
   "strictArp",
   "excludeCidrs",
   "neverBind",
+  "nodePortAddresses",
+  "featureGates",
 ] as const;
 
+export type GivenSettings = Partial<Omit<ProxySettings, "nodeName" | "nodePortAddresses">> & {
+  /** CIDRs, `all`, `primary` and `localhost`, in any mix. */
+  readonly nodePortAddresses?: readonly string[] | "primary";
+};
+
 /** What is left out has the daemon's default. */
-export function completeSettings(given: Partial<ProxySettings>, nodeName: string): ProxySettings {
+export function completeSettings(given: GivenSettings, nodeName: string): ProxySettings {
   const entries = Object.entries<unknown>(given).filter(([, value]) => value !== undefined);
   const known = Object.keys(DEFAULT_SETTINGS);
   for (const [name] of entries) {
     if (!known.includes(name)) throw new InputError(`unknown setting ${name}${didYouMean(name, known)}`);
   }
   const settings = { ...DEFAULT_SETTINGS, ...Object.fromEntries(entries), nodeName };
+  if (given.nodePortAddresses === "primary") settings.nodePortAddresses = ["primary"];
   const { nodePortAddresses, nodeIpOverride } = settings;
   for (const name of NAMED_ALIKE) check(name, SETTINGS[name], settings[name]);
-  if (nodePortAddresses !== "primary") check("nodePortAddresses", { type: cidrs }, nodePortAddresses);
   if (nodeIpOverride !== undefined) check("nodeIpOverride", SETTINGS.bindAddress, nodeIpOverride);
   checkDetection(settings.detectLocal);
-  return settings;
+  return { ...settings, nodePortAddresses: withoutKeywords(nodePortAddresses) };
 }
 
 function checkDetection(detection: LocalDetection): void {

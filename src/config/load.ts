@@ -6,8 +6,11 @@ import { InputError } from "../support/errors.js";
 import { closest } from "../support/suggest.js";
 import { toConfig, type Config } from "./config.js";
 import type { Flags } from "./flags.js";
-import { DEFAULT_VALUES, SETTING_ROWS, SETTINGS, VARIABLE_PREFIX, variableOf, type Values } from "./table.js";
+import { inIpvsTerms } from "./modes.js";
+import { DEFAULT_VALUES, hasEffect, SETTING_ROWS, SETTINGS, VARIABLE_PREFIX, variableOf } from "./table.js";
+import type { Readings, SettingName, Values } from "./table.js";
 import { paths, type ValueType } from "./types.js";
+import { unhonoured } from "./unhonoured.js";
 
 export type Environment = Readonly<Record<string, string | undefined>>;
 
@@ -21,22 +24,27 @@ export interface LoadedConfig {
 
 export async function loadConfig(flags: Flags, env: Environment): Promise<LoadedConfig> {
   const warnings = misspeltVariables(env);
-  const given = givenValues(flags, env);
-  const path = given.configFile ?? "";
-  let values: Values = { ...DEFAULT_VALUES, ...given };
+  let readings = readFlags(flags, env);
   let fileText: string | undefined;
-  if (path !== "") {
+  const path = readings.configFile;
+  if (typeof path === "string") {
     const { readConfigText, parseConfigFile } = await import("./file.js");
     fileText = await readConfigText(path);
-    values = underFile(given, await parseConfigFile(path, fileText, warnings), warnings);
+    readings = underFile(readings, await parseConfigFile(path, fileText, warnings), warnings);
   }
-  if (values.profiling) warnings.push("profiling is ignored: there is no /debug/pprof; use node --cpu-prof");
-  return { config: toConfig(values, hostname()), warnings, fileText };
+  const values = inIpvsTerms({ ...DEFAULT_VALUES, ...goodValues(readings, warnings) });
+  return { config: toConfig(values, hostname()), warnings: [...warnings, ...unhonoured(values)], fileText };
 }
 
-/** What flags and variables set. A flag wins over its variable. */
+/** What flags and variables set of our own settings. */
 export function givenValues(flags: Flags, env: Environment): Partial<Values> {
-  const values: Record<string, unknown> = {};
+  const ours = Object.entries(readFlags(flags, env)).filter(([name]) => SETTINGS[name as SettingName].own);
+  return goodValues(Object.fromEntries(ours), []);
+}
+
+/** A flag wins over its variable. */
+function readFlags(flags: Flags, env: Environment): Readings {
+  const readings: Record<string, unknown> = {};
   for (const [name, { flag, type, own, initial }] of SETTING_ROWS) {
     if (flag === undefined) continue;
     const texts = flags.get(flag);
@@ -44,25 +52,42 @@ export function givenValues(flags: Flags, env: Environment): Partial<Values> {
     if (texts !== undefined) {
       // Templates write `--flag=` for a choice that was not made.
       const unset = texts.at(-1) === "" && typeof initial === "string";
-      if (!unset) values[name] = readFlagValue(`--${flag}`, type, texts);
+      if (!unset) readings[name] = readFlag(`--${flag}`, type, texts);
     } else if (variable) {
-      values[name] = readFlagValue(variableOf(flag), type, type === paths ? variable.split(delimiter) : [variable]);
+      readings[name] = readFlag(variableOf(flag), type, type === paths ? variable.split(delimiter) : [variable]);
     }
   }
-  return values;
+  return readings;
 }
 
 export function readFlagValue<T>(source: string, type: ValueType<T>, texts: readonly string[]): T {
+  const value = readFlag(source, type, texts);
+  if (value instanceof InputError) throw value;
+  return value;
+}
+
+function readFlag<T>(source: string, type: ValueType<T>, texts: readonly string[]): T | InputError {
   const value = type.fromFlags(texts);
   if (value !== undefined) return value;
   const culprit = texts.find((text) => type.fromFlags([text]) === undefined);
-  throw new InputError(`${source}: expected ${type.expected}, got ${JSON.stringify(culprit)}`);
+  return new InputError(`${source}: expected ${type.expected}, got ${JSON.stringify(culprit)}`);
 }
 
-function underFile(given: Partial<Values>, fromFile: Partial<Values>, warnings: string[]): Values {
-  const ipv6 = familyOf(fromFile.bindAddress ?? "") === "IPv6";
-  const values: Record<string, unknown> = {
-    ...DEFAULT_VALUES,
+/** Throws for a bad value, unless its setting has no effect: kube-proxy does not check those either. */
+function goodValues(readings: Readings, warnings: string[]): Partial<Values> {
+  const good = Object.fromEntries(Object.entries(readings).filter(([, value]) => !(value instanceof InputError)));
+  for (const [name] of SETTING_ROWS) {
+    const reading = readings[name];
+    if (!(reading instanceof InputError)) continue;
+    if (hasEffect(name, { ...DEFAULT_VALUES, ...good })) throw reading;
+    warnings.push(`${reading.message}; it is ignored, as it has no effect`);
+  }
+  return good;
+}
+
+function underFile(given: Readings, fromFile: Readings, warnings: string[]): Readings {
+  const ipv6 = typeof fromFile.bindAddress === "string" && familyOf(fromFile.bindAddress) === "IPv6";
+  const readings: Record<string, unknown> = {
     minSyncPeriodMs: 0,
     ...(ipv6 && { healthzBindAddress: "::", metricsBindAddress: "::1" }),
     ...fromFile,
@@ -71,13 +96,25 @@ function underFile(given: Partial<Values>, fromFile: Partial<Values>, warnings: 
     if (!(name in given)) continue;
     const oldPort = setting === SETTINGS.healthzPort || setting === SETTINGS.metricsPort;
     if (setting.beatsFile || (setting.field === undefined && !oldPort)) {
-      values[name] = given[name];
+      readings[name] = given[name];
+    } else if (name === "featureGates" && forbidsExternalIps(given) && !(fromFile[name] instanceof InputError)) {
+      readings[name] = { ...fromFile[name], AllowServiceExternalIPs: false };
+      warnings.push(
+        "of --feature-gates only AllowServiceExternalIPs=false is taken beside --config, and kube-proxy would ignore " +
+          "that too; set featureGates in the file",
+      );
     } else {
       const hint = setting.field === undefined ? "" : `; set ${setting.field} in the file`;
       warnings.push(`--${setting.flag ?? name} is ignored because --config overrides it${hint}`);
     }
   }
-  return values as Values;
+  return readings;
+}
+
+/** That gate stops any user from taking any address, so it holds wherever it is written. */
+function forbidsExternalIps({ featureGates }: Readings): boolean {
+  if (featureGates instanceof InputError) throw featureGates;
+  return featureGates?.AllowServiceExternalIPs === false;
 }
 
 /** Only near misses: Kubernetes itself sets `IPVS_PROXY_PORT` and the like if a Service has our name. */

@@ -1,5 +1,6 @@
 // The kinds of value a setting can have, and how each is written as a flag and in the file.
 import { formatHostPort, parseAddress, parseCidr, parseHostPort, type Address, type Cidr } from "../model/address.js";
+import { FEATURE_GATES } from "../model/settings.js";
 import { isRecord, yamlBoolean } from "../support/data.js";
 import { formatDuration, parseDuration } from "./duration.js";
 
@@ -24,8 +25,10 @@ function allOrNothing<T>(items: readonly (T | undefined)[]): T[] | undefined {
   return present.length === items.length ? present : undefined;
 }
 
+/** pflag reads a list as CSV, so the quotes that a pod's `args` keep do no harm. */
 function splitCommas(texts: readonly string[]): string[] {
-  return texts.flatMap((text) => text.split(",").map((item) => item.trim())).filter((item) => item !== "");
+  const items = texts.flatMap((text) => text.split(",").map((item) => item.trim().replace(/^"|"$/g, "")));
+  return items.filter((item) => item !== "");
 }
 
 /** The last of several flags wins, but each must be valid. */
@@ -73,7 +76,8 @@ export function oneOf<const T extends string>(...choices: readonly T[]): ValueTy
 
 export function integer(min: number, max = 2 ** 31 - 1): ValueType<number> {
   return scalar("N", `a whole number from ${min} to ${max}`, (value) => {
-    const [, sign, digits] = /^([+-]?)(\d+|0x[\da-f]+|0o[0-7]+|0b[01]+)$/i.exec(value) ?? [];
+    const [, sign, digits] =
+      /^([+-]?)(\d+|0x[\da-f]+|0o[0-7]+|0b[01]+)$/i.exec(value.replace(/(?<=\w)_(?=\w)/g, "")) ?? [];
     // Go reads a leading zero as octal.
     const number = Number(digits?.replace(/^0(?=\d)/, "0o")) * (sign === "-" ? -1 : 1);
     return number >= min && number <= max ? number : undefined;
@@ -128,8 +132,10 @@ export const joinedCidrs: ValueType<readonly Cidr[]> = {
   toFile: (value) => value.join(","),
 };
 
-export const cidrsOrPrimary = list("CIDR,...|primary", "CIDRs such as 10.0.0.0/8, or primary", (item) =>
-  item === "primary" ? item : parseCidr(item),
+export const cidrsOrKeywords = list(
+  "CIDR|primary|all,...",
+  "CIDRs such as 10.0.0.0/8, primary, localhost or all",
+  (item) => (["primary", "localhost", "all"].includes(item) ? item : parseCidr(item)),
 );
 
 /** A path may hold a comma, so only repeating the flag makes a list. */
@@ -139,7 +145,11 @@ export const paths: ValueType<readonly string[]> = {
 };
 
 function gatesOf(entries: readonly (readonly [string, boolean | undefined])[]): Record<string, boolean> | undefined {
-  const valid = allOrNothing(entries.map(([name, on]) => (on === undefined ? undefined : ([name, on] as const))));
+  const spelt = (name: string): string =>
+    FEATURE_GATES.find((gate) => gate.toLowerCase() === name.toLowerCase()) ?? name;
+  const valid = allOrNothing(
+    entries.map(([name, on]) => (on === undefined ? undefined : ([spelt(name), on] as const))),
+  );
   return valid && Object.fromEntries(valid);
 }
 
@@ -154,7 +164,9 @@ export const featureGates: ValueType<Readonly<Record<string, boolean>>> = {
       }),
     ),
   fromFile: (value) =>
-    isRecord(value) ? gatesOf(Object.entries(value).map(([name, on]) => [name, boolean.fromFile(on)])) : undefined,
+    isRecord(value)
+      ? gatesOf(Object.entries(value).map(([name, on]) => [name, boolean.fromFile(on ?? false)]))
+      : undefined,
   toFile: (value) => (Object.keys(value).length === 0 ? undefined : value),
 };
 

@@ -144,9 +144,8 @@ export class Reporter implements SyncObserver {
   private healthCheckAddresses(): readonly Address[] {
     const { config, state } = this.options;
     const ranges = config.proxy.nodePortAddresses;
-    const closesFamily =
-      config.semantics === "strict" && ranges !== "primary" && new Set(ranges.map(familyOf)).size === 1;
-    if (ranges !== "primary" && !closesFamily && ranges.every((range) => prefixLengthOf(range) === 0)) return ["::"];
+    const closesFamily = config.semantics === "strict" && new Set(ranges.map(familyOf)).size === 1;
+    if (!closesFamily && ranges.every((range) => range !== "primary" && prefixLengthOf(range) === 0)) return ["::"];
     // The fake host's addresses are not this host's.
     return config.backend === "fake" ? ["127.0.0.1"] : (state.syncer?.desired.nodePortAddresses ?? []);
   }

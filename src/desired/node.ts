@@ -96,10 +96,8 @@ export function nodeFacts(cluster: ClusterView, host: HostFacts, settings: Proxy
 
 function takesNodePorts(address: Address, nodeIps: readonly Address[], settings: ProxySettings): boolean {
   const family = familyOf(address);
-  const wanted =
-    settings.nodePortAddresses === "primary"
-      ? nodeIps.map((nodeIp) => `${nodeIp}/${hostPrefixLength(familyOf(nodeIp))}`)
-      : settings.nodePortAddresses;
+  const primary = nodeIps.map((nodeIp) => `${nodeIp}/${hostPrefixLength(familyOf(nodeIp))}`);
+  const wanted = settings.nodePortAddresses.flatMap((range) => (range === "primary" ? primary : range));
   const ranges = wanted.filter((range) => familyOf(range) === family);
   // In kube-proxy, a list that says nothing about a family does not restrict it.
   const restricts = settings.semantics === "strict" ? settings.nodePortAddresses.length > 0 : ranges.length > 0;

@@ -7,6 +7,19 @@ export type LocalDetection =
   | { readonly mode: "BridgeInterface"; readonly name: string }
   | { readonly mode: "InterfaceNamePrefix"; readonly prefix: string };
 
+/** The gates of kube-proxy that we follow. */
+export const FEATURE_GATES = [
+  "AllowServiceExternalIPs",
+  "PreferSameTrafficDistribution",
+  "TopologyAwareHints",
+  "ServiceTrafficDistribution",
+  "LoadBalancerIPMode",
+  "ComponentStatusz",
+  "ComponentFlagz",
+] as const;
+
+export type FeatureGates = Readonly<Partial<Record<(typeof FEATURE_GATES)[number], boolean>>>;
+
 /** The settings that decide what the kernel should hold. */
 export interface ProxySettings {
   readonly nodeName: string;
@@ -17,8 +30,8 @@ export interface ProxySettings {
   /** The host answers ARP only for the addresses of the interface that is asked. */
   readonly strictArp: boolean;
   readonly detectLocal: LocalDetection;
-  /** Empty means every address. */
-  readonly nodePortAddresses: readonly Cidr[] | "primary";
+  /** CIDRs, and `primary` for the node's IPs. Empty means every address. */
+  readonly nodePortAddresses: readonly string[];
   /** Replaces the Node's IP of its family. Never an unspecified address. */
   readonly nodeIpOverride: Address | undefined;
   readonly excludeCidrs: readonly Cidr[];
@@ -27,6 +40,7 @@ export interface ProxySettings {
   readonly apiServerAddresses: readonly Address[];
   /** 0 lets a drain last as long as its connections. */
   readonly drainTimeoutMs: number;
+  readonly featureGates: FeatureGates;
 }
 
 export const DEFAULT_SETTINGS: Omit<ProxySettings, "nodeName"> = {
@@ -42,4 +56,5 @@ export const DEFAULT_SETTINGS: Omit<ProxySettings, "nodeName"> = {
   neverBind: [],
   apiServerAddresses: [],
   drainTimeoutMs: 0,
+  featureGates: {},
 };

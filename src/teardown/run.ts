@@ -14,7 +14,7 @@ const NO_CLUSTER: ClusterView = { node: undefined, serviceKeys: () => [], servic
 /** Removes all that is ours, and says what it did. It can be run again after a failure. */
 export function cleanup(kernel: Kernel, settings: ProxySettings): Promise<Teardown> {
   // Without the Node there is no telling which address is the primary one.
-  const nodePortAddresses = settings.nodePortAddresses === "primary" ? [] : settings.nodePortAddresses;
+  const nodePortAddresses = settings.nodePortAddresses.includes("primary") ? [] : settings.nodePortAddresses;
   return tearDown(planCleanup, kernel, { ...settings, nodePortAddresses });
 }
 

@@ -35,7 +35,7 @@ t.test("every flag of kube-proxy v1.34 is accepted", async (t) => {
   const config = await configOf(...args.split(/\s+/));
   t.has(config, { oomScoreAdj: -998, tcpTimeoutMs: 7_200_000, healthzListen: { address: "::", port: 1 } });
   t.same(config.metricsListen, { address: "0.0.0.0", port: 3 });
-  t.has(config.proxy, { nodeName: "a", nodeIpOverride: "10.0.0.1", nodePortAddresses: "primary", masqueradeBit: 0 });
+  t.has(config.proxy, { nodeName: "a", nodeIpOverride: "10.0.0.1", nodePortAddresses: ["primary"], masqueradeBit: 0 });
 });
 
 t.test("flags are read as pflag reads them", async (t) => {
@@ -64,19 +64,20 @@ t.test("a bad flag is named", async (t) => {
     "--kubeconfg=x": /did you mean --kubeconfig\?/,
     "--scheduler=rr": /did you mean --ipvs-scheduler\?/,
     "-feature-gates=A=true": /did you mean --feature-gates\?/,
-    "--logtostderr": /unknown flag --logtostderr; see --help/,
+    "--frobnicate": /unknown flag --frobnicate; see --help/,
     "--kubeconfig": /--kubeconfig needs a value/,
     "--ipvs-sync-period=30": /--ipvs-sync-period: expected a duration.*"30"/,
     "--ipvs-sync-period=0": /must be above 0/,
     "--ipvs-sync-period=500ms": /must not be below --ipvs-min-sync-period/,
-    "--proxy-mode=nftables": /"nftables" is refused: .*only kube-proxy's IPVS mode/,
+    "--proxy-mode=kernelspace": /--proxy-mode: expected one of ipvs, iptables, nftables/,
     "--cluster-cidr=10.0.0.0/8,11.0.0.0/8": /one of each family/,
-    "--nodeport-addresses=primary,10.0.0.0/8": /cannot be mixed/,
+    "--nodeport-addresses=primary,eth0": /expected CIDRs such as 10.0.0.0\/8, primary, localhost or all/,
     "--detect-local-mode=BridgeInterface": /--pod-bridge-interface: needed when/,
-    "--pod-bridge-interface=a -j DROP": /expected an interface name/,
     "--feature-gates=A": /--feature-gates: expected/,
   };
   for (const [arg, message] of Object.entries(cases)) await t.rejects(configOf(arg), message, arg);
+  const bridge = ["--detect-local-mode=BridgeInterface", "--pod-bridge-interface=a -j DROP"];
+  await t.rejects(configOf(...bridge), /expected an interface name/);
 });
 
 t.test("kubeadm's file gives the defaults, however it was saved", async (t) => {
@@ -169,7 +170,10 @@ t.test("an unknown field warns, and a bad value names its field", async (t) => {
     "ipvs: {syncPeriod: 30}": /config.conf: ipvs.syncPeriod: expected a duration.*got 30/,
     "ipvs: {excludeCIDRs: [10.0.0.0/8, nope]}": /ipvs.excludeCIDRs: expected CIDRs.*"nope"/,
     "ipvs: true": /ipvs: expected a mapping/,
-    "mode: iptables": /config.conf: mode: "iptables" is refused/,
+    "mode: userspace": /config.conf: mode: expected one of/,
+    "clusterCIDR: nonsense": /clusterCIDR: expected CIDRs/,
+    "mode: nftables\nnftables: {masqueradeBit: 99}": /nftables.masqueradeBit: expected/,
+    "mode: iptables\niptables: {syncPeriod: 1ms}": /iptables.syncPeriod: must not be below iptables.minSyncPeriod/,
     "a: [": /config.conf:\d+: /,
     [`#${"x".repeat(2 ** 20)}`]: /limit of 1 MiB/,
   };
@@ -179,6 +183,87 @@ t.test("an unknown field warns, and a bad value names its field", async (t) => {
   await t.rejects(load(HEADER.replace("alpha1", "")), /apiVersion: expected/);
   await t.rejects(configOf("--config", `${file}.absent`), /cannot read --config .*absent/);
 });
+
+t.test("what kube-proxy does not check does not stop us either", async (t) => {
+  const cases: Record<string, RegExp[]> = {
+    "detectLocalMode: NodeCIDR\nclusterCIDR: 10.0.0.0/16,10.1.0.0/16": [],
+    "detectLocalMode: NodeCIDR\nclusterCIDR: nonsense": [/clusterCIDR: expected.*has no effect/],
+    "detectLocal: {bridgeInterface: a name that is too long}": [/bridgeInterface: expected.*has no effect/],
+    "nftables: {masqueradeBit: 99}\niptables: {syncPeriod: -1s}": [/iptables.syncPeriod/, /nftables.masqueradeBit/],
+    "ClusterCIDR: nonsense\nIPVS: 3": [/is taken as/, /clusterCIDR.*ignored/, /is taken as/, /ipvs.*ignored/],
+    "ipvs: {tcpTimeout: -0s}\nconntrack: {maxPerCore: 32_768}\nfeatureGates: {AllAlpha: null}": [],
+    "---\nkind: KubeProxyConfiguration": [/the first one counts/],
+  };
+  for (const [text, warnings] of Object.entries(cases))
+    t.matchOnly((await load(HEADER + text)).warnings, warnings, text);
+  t.matchOnly((await load(HEADER, "--cluster-cidr=$(POD_CIDR)")).warnings, [/--config overrides it/]);
+  const older = ["--proxy-port-range=0-0", "--udp-timeout=250ms", "--logtostderr=false", "--alsologtostderr"];
+  const { warnings } = await loadConfig(flagsOf(...older, "--log_file=/var/log/kube-proxy.log"), {});
+  t.matchOnly(warnings, [/--log-file and --log-dir are ignored/]);
+});
+
+t.test("nodePortAddresses takes keywords and ranges in any mix", async (t) => {
+  const cases: [string, string[], RegExp[]][] = [
+    ["all", [], []],
+    ["10.0.0.0/8,all,primary", [], []],
+    ['"primary","10.0.0.0/8"', ["primary", "10.0.0.0/8"], []],
+    ["localhost,primary", ["127.0.0.0/8", "::1/128", "primary"], [/localhost in nodePortAddresses.*not served/]],
+  ];
+  for (const [list, ranges, expected] of cases) {
+    for (const { config, warnings } of [
+      await loadConfig(flagsOf(`--nodeport-addresses=${list}`), {}),
+      await load(`${HEADER}nodePortAddresses: [${list}]`),
+    ]) {
+      t.strictSame(config.proxy.nodePortAddresses, ranges, list);
+      t.matchOnly(warnings, expected);
+    }
+  }
+});
+
+t.test("a configuration for another mode keeps its meaning, also when written out", async (t) => {
+  const sections = `
+iptables: {masqueradeBit: 3, syncPeriod: 3s}
+nftables: {masqueradeBit: 5, syncPeriod: 5s, masqueradeAll: true}
+ipvs: {syncPeriod: 7s}`;
+  const flags = ["--proxy-mode=nftables", "--masquerade-all", "--iptables-sync-period=9s"];
+  const cases: [LoadedConfig, unknown[], RegExp[]][] = [
+    [await load(`${HEADER}mode: ipvs${sections}`), [3, false, 7000, []], []],
+    [await load(`${HEADER}mode: iptables${sections}`), [3, false, 3000, []], [/by IPVS/, /localhostNodePorts/]],
+    [
+      await load(`${HEADER}mode: iptables\nnodePortAddresses: [primary]`),
+      [14, false, 30_000, ["primary"]],
+      [/by IPVS/],
+    ],
+    [await load(`${HEADER}mode: nftables${sections}`), [5, true, 5000, ["primary"]], [/by IPVS/]],
+    [await load(`${HEADER}mode: nftables\nnodePortAddresses: [all]`), [14, false, 30_000, []], [/by IPVS/]],
+    [await loadConfig(flagsOf(...flags), {}), [14, true, 9000, ["primary"]], [/by IPVS/]],
+  ];
+  for (const [{ config, warnings }, meaning, expected] of cases) {
+    t.matchOnly(warnings, expected);
+    for (const { proxy, syncPeriodMs } of [config, (await load(JSON.stringify(toDocument(config)))).config]) {
+      t.strictSame([proxy.masqueradeBit, proxy.masqueradeAll, syncPeriodMs, proxy.nodePortAddresses], meaning);
+    }
+  }
+});
+
+t.test(
+  "a feature gate that we do not follow is named, and the one that forbids external IPs always holds",
+  async (t) => {
+    const gates = "ProxyTerminatingEndpoints=false,AllBeta=false,AllowServiceExternalIP=false,CPUManager=false";
+    t.matchOnly((await loadConfig(flagsOf(`--feature-gates=${gates}`), {})).warnings, [
+      /gate ProxyTerminatingEndpoints=false is ignored/,
+      /gate AllBeta=false is ignored/,
+      /did you mean AllowServiceExternalIPs/,
+    ]);
+    for (const { config } of [
+      await load(`${HEADER}featureGates: {AllowServiceExternalIPs: off}`),
+      await load(`${HEADER}featuregates: {allowServiceExternalIps: false}`),
+      await load(`${HEADER}featureGates: {AllowServiceExternalIPs: true}`, "--feature-gates=AllowServiceExternalIPs=0"),
+    ]) {
+      t.strictSame(config.proxy.featureGates, { AllowServiceExternalIPs: false });
+    }
+  },
+);
 
 t.test("any value in any field is taken or refused, never a crash", async (t) => {
   const fields = SETTING_ROWS.flatMap(([, { field }]) => field ?? []);

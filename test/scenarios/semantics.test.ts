@@ -54,7 +54,12 @@ await t.test("node ports follow nodePortAddresses, and never land on a Service a
   ];
   const cases: [ProxySettings["nodePortAddresses"], string[]][] = [
     [[], ["10.244.1.1", NODE_IP]],
-    ["primary", [NODE_IP]],
+    [["primary"], [NODE_IP]],
+    [
+      ["primary", "10.0.0.0/8"],
+      ["10.244.1.1", NODE_IP],
+    ],
+    [["127.0.0.0/8", "::1/128"], []],
     [["10.0.0.0/8"], ["10.244.1.1"]],
     [["2001:db8::/32"], []],
     [["172.16.0.0/12"], []],

@@ -89,7 +89,7 @@ await t.test(
 
 await t.test("cleanup finds node ports on the primary address without knowing the Node", async (t) => {
   const addresses = [{ device: "eth1", address: "10.9.9.9", prefixLength: 24 }, ...HOST_ADDRESSES];
-  const options = { settings: { nodePortAddresses: "primary" }, kernel: { addresses } } as const;
+  const options = { settings: { nodePortAddresses: ["primary"] }, kernel: { addresses } } as const;
   const node = await TestNode.with([service("web", "10.96.0.20", { nodePort: 30080 })], options);
   await cleanup(node.kernel, node.settings);
   t.strictSame(await dump(node.kernel), []);
