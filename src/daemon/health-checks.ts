@@ -1,9 +1,11 @@
-import type { IncomingMessage } from "node:http";
 import { familyOf, parseAddress, type Address } from "../model/address.js";
 import type { ServiceKey } from "../model/objects.js";
 import type { Clock } from "../support/clock.js";
 import type { HealthCheck } from "../sync/observer.js";
-import { Listener, plainText, type Reply } from "./listener.js";
+import { Connections } from "./http/connections.js";
+import { descriptorShares } from "./http/descriptors.js";
+import { Listener } from "./http/listener.js";
+import { plainText, type Reply } from "./http/messages.js";
 
 export interface HealthCheckOptions {
   readonly clock: Clock;
@@ -22,13 +24,23 @@ export class HealthCheckPorts {
   private readonly ports = new Map<number, Port>();
   private readonly portOf = new Map<ServiceKey, number>();
   private addresses: readonly Address[] = [];
+  private readonly connections: Connections;
+  private listeners = 0;
+  /** The ports that lack a descriptor, in the order in which they will get one. */
+  private readonly waiting = new Set<number>();
 
-  constructor(private readonly options: HealthCheckOptions) {}
+  constructor(
+    private readonly options: HealthCheckOptions,
+    private readonly shares = descriptorShares(),
+  ) {
+    this.connections = new Connections(options.clock, shares.healthCheckConnections);
+  }
 
   listenOn(addresses: readonly Address[]): void {
     if (addresses.join() === this.addresses.join()) return;
     this.addresses = addresses;
     for (const number of this.ports.keys()) this.reconcile(number);
+    this.serveWaiting();
   }
 
   set(service: ServiceKey, check: HealthCheck | undefined): void {
@@ -37,6 +49,7 @@ export class HealthCheckPorts {
       this.portOf.delete(service);
       this.ports.get(previous)?.claims.delete(service);
       this.reconcile(previous);
+      this.serveWaiting();
     }
     if (check === undefined) return;
     const port: Port = this.ports.get(check.port) ?? { claims: new Map(), listeners: new Map() };
@@ -47,7 +60,19 @@ export class HealthCheckPorts {
   }
 
   clear(): void {
+    this.waiting.clear();
     for (const service of this.portOf.keys()) this.set(service, undefined);
+  }
+
+  private get hasRoom(): boolean {
+    return this.listeners < this.shares.healthCheckListeners;
+  }
+
+  private serveWaiting(): void {
+    for (const number of this.waiting) {
+      if (!this.hasRoom) return;
+      this.reconcile(number);
+    }
   }
 
   private reconcile(number: number): void {
@@ -59,29 +84,39 @@ export class HealthCheckPorts {
       if (wanted.includes(address)) continue;
       listener.close();
       port.listeners.delete(address);
+      this.listeners--;
     }
+    const report = (error: Error): void => {
+      for (const service of port.claims.keys()) this.options.onFailure(service, number, error);
+    };
     for (const address of wanted) {
-      if (port.listeners.has(address)) continue;
+      if (port.listeners.has(address) || !this.hasRoom) continue;
       const listener = new Listener({
         at: { address, port: number },
-        clock: this.options.clock,
-        answer: (request) => this.answer(port, request),
+        connections: this.connections,
+        answer: (_request, localAddress) => this.answer(port, localAddress),
         onFailure: (error, repeated) => {
-          if (!repeated) for (const service of port.claims.keys()) this.options.onFailure(service, number, error);
+          if (!repeated) report(error);
         },
       });
       port.listeners.set(address, listener);
+      this.listeners++;
       listener.open();
+    }
+    if (port.listeners.size === wanted.length) this.waiting.delete(number);
+    else if (!this.waiting.has(number)) {
+      this.waiting.add(number);
+      report(new Error(`the limit of ${this.shares.limit} open files leaves no descriptor for it; raise the limit`));
     }
   }
 
-  private answer({ claims }: Port, request: IncomingMessage): Reply {
+  private answer({ claims }: Port, localAddress: string): Reply {
     const [claim] = claims;
     if (claim === undefined) return plainText(503, "no Service has this port\n");
     const [key, { localEndpoints: counts }] = claim;
     const [namespace, name] = key.split("/");
     // Counts the endpoints of the family that the request came in on, or else of the Service's only family.
-    const family = familyOf(parseAddress(request.socket.localAddress ?? "") ?? "::");
+    const family = familyOf(parseAddress(localAddress) ?? "::");
     const localEndpoints = counts[family] ?? counts.IPv4 ?? counts.IPv6 ?? 0;
     const serviceProxyHealthy = this.options.isHealthy();
     return {

@@ -1,5 +1,5 @@
 // The health replies. Load balancers and probes parse them, so /healthz and /livez keep kube-proxy's exact form.
-import { plainText, type Reply } from "./listener.js";
+import { plainText, type Reply } from "./http/messages.js";
 import type { DaemonState } from "./state.js";
 
 /** Go's zero time. */

@@ -1,13 +1,16 @@
-import type { IncomingMessage } from "node:http";
 import { kubeProxyPorts, USUAL_PORTS, type Config, type ListenAddress } from "../config/config.js";
 import { formatHostPort } from "../model/address.js";
 import type { ClusterView } from "../model/objects.js";
 import { InputError } from "../support/errors.js";
 import type { Log } from "../support/log.js";
 import { healthReply, readyReply } from "./health.js";
-import { Listener, plainText, type Reply } from "./listener.js";
+import { Connections } from "./http/connections.js";
+import { descriptorShares } from "./http/descriptors.js";
+import { Listener } from "./http/listener.js";
+import { plainText, type Reply } from "./http/messages.js";
 import type { Counter } from "./metrics/exposition.js";
 import type { Metrics } from "./metrics/metrics.js";
+import { RationedText } from "./metrics/rationed.js";
 import type { DaemonState } from "./state.js";
 
 export interface PortsOptions {
@@ -29,7 +32,7 @@ const OFFER_MS = 7000;
 export class Ports {
   private readonly health: Listener | undefined;
   private readonly metrics: Listener | undefined;
-  private traffic: Promise<string> | undefined;
+  private readonly scrapeParts: RationedText[];
 
   constructor(private readonly options: PortsOptions) {
     const { config, state, metrics, cluster } = options;
@@ -37,12 +40,15 @@ export class Ports {
       counter.add(String(reply.status));
       return reply;
     };
-    this.health = this.listener("health", config.healthzListen, {
+    this.scrapeParts = [new RationedText(state.clock, () => metrics.render())];
+    if (config.serviceMetrics) this.scrapeParts.push(new RationedText(state.clock, () => this.readTraffic()));
+    const { healthConnections, metricsConnections } = descriptorShares();
+    this.health = this.listener("health", config.healthzListen, healthConnections, {
       "/healthz": () => counted(metrics.healthz, healthReply(state, cluster.node?.leaving !== true)),
       "/livez": () => counted(metrics.livez, healthReply(state)),
       "/readyz": () => readyReply(state),
     });
-    this.metrics = this.listener("metrics", config.metricsListen, {
+    this.metrics = this.listener("metrics", config.metricsListen, metricsConnections, {
       "/healthz": () => plainText(200, "ok"),
       "/readyz": () => readyReply(state),
       "/proxyMode": () => plainText(200, "ipvs"),
@@ -85,14 +91,18 @@ export class Ports {
     this.metrics?.close();
   }
 
-  private listener(server: string, at: ListenAddress | undefined, routes: Routes): Listener | undefined {
+  private listener(
+    server: string,
+    at: ListenAddress | undefined,
+    mostConnections: number,
+    routes: Routes,
+  ): Listener | undefined {
     if (at === undefined) return undefined;
     const { config, state, log, onFatal } = this.options;
     return new Listener({
       at,
-      clock: state.clock,
-      answer: ({ url = "" }: IncomingMessage) => {
-        const [path = ""] = url.replace(/^https?:\/\/[^/]*/i, "").split("?");
+      connections: new Connections(state.clock, mostConnections),
+      answer: ({ path }) => {
         const route = Object.hasOwn(routes, path) ? routes[path] : undefined;
         return route?.() ?? plainText(404, "404 page not found\n");
       },
@@ -106,11 +116,8 @@ export class Ports {
   }
 
   private async scrape(): Promise<Reply> {
-    const { config, metrics } = this.options;
-    // Scrapes that overlap share one read of the kernel.
-    if (config.serviceMetrics) this.traffic ??= this.readTraffic().finally(() => (this.traffic = undefined));
-    const traffic = (await this.traffic) ?? "";
-    return { status: 200, type: "text/plain; version=0.0.4; charset=utf-8", body: metrics.render() + traffic };
+    const body = await Promise.all(this.scrapeParts.map((part) => part.get()));
+    return { status: 200, type: "text/plain; version=0.0.4; charset=utf-8", body };
   }
 
   private async readTraffic(): Promise<string> {

@@ -1,14 +1,21 @@
-import { spawn } from "node:child_process";
+import { spawn, type ChildProcessWithoutNullStreams } from "node:child_process";
 import { once } from "node:events";
 import { cpSync, readFileSync, writeFileSync } from "node:fs";
+import { connect } from "node:net";
 import { join } from "node:path";
 import t, { type Test } from "tap";
 import { COMMANDS } from "../../src/cli/commands.js";
 import { useColour } from "../../src/cli/terminal.js";
 import { ANY_PORTS, configOf, freePort, portIn, request, until } from "../daemon/support.js";
+import { rawService } from "../support/api-server-objects.js";
+
+const DAEMON = ["dist/src/cli/main.js", "--backend=fake"];
 
 function launch(t: Test, ...args: string[]) {
-  const child = spawn(process.execPath, ["dist/src/cli/main.js", "--backend=fake", ...args]);
+  return watch(t, spawn(process.execPath, [...DAEMON, ...args]));
+}
+
+function watch(t: Test, child: ChildProcessWithoutNullStreams) {
   const output = { stdout: "", stderr: "" };
   child.stdout.on("data", (chunk) => (output.stdout += chunk));
   child.stderr.on("data", (chunk) => (output.stderr += chunk));
@@ -72,6 +79,32 @@ t.test("a dry run prints each plan, takes no port, and ends quietly with its rea
   const { code, stderr } = await piped.ended;
   t.equal(code, 0);
   t.notMatch(stderr, /EPIPE|ERROR/);
+});
+
+t.test("the ports never use up the descriptors", { skip: process.platform !== "linux" }, async (t) => {
+  const numbers = [...new Set(await Promise.all(Array.from({ length: 300 }, () => freePort(t))))];
+  const balancer = (healthCheckNodePort: number, index: number): object => {
+    const clusterIP = `10.96.${1 + (index >> 8)}.${index & 255}`;
+    const spec = { type: "LoadBalancer", externalTrafficPolicy: "Local", clusterIP, healthCheckNodePort };
+    return rawService(`web-${index}`, spec);
+  };
+  const directory = t.testdir({ "a.json": JSON.stringify(numbers.map(balancer)) });
+  const args = [...DAEMON, "-f", directory, "--nodeport-addresses=192.0.2.0/24", ...ANY_PORTS];
+  const { output } = watch(t, spawn("sh", ["-c", 'ulimit -n 256; exec "$@"', "sh", process.execPath, ...args]));
+  await until(() => output.stderr.includes("Ready"));
+  const refused = output.stderr.match(/(?<=ERROR .*service=default\/web-)\d+(?=.*limit of 256 open files)/g) ?? [];
+  t.strictSame([refused.at(0), refused.at(-1)].map(Number), [132, numbers.length - 1], "only the last ports fail");
+
+  const [health, metrics] = [portIn(output.stderr, "health"), portIn(output.stderr, "metrics")];
+  for (const port of [health, metrics, ...numbers.slice(0, 132)].flatMap((each) => [each, each])) {
+    const socket = connect(port, "127.0.0.1").on("error", () => undefined);
+    t.teardown(() => void socket.destroy());
+  }
+  writeFileSync(join(directory, "b.json"), JSON.stringify(rawService("late")));
+  await until(() => output.stdout.includes("+ virtual TCP 10.96.0.20:80"));
+  t.equal((await request(health, "/livez")).status, 200);
+  t.equal((await request(metrics, "/metrics")).status, 200);
+  t.notMatch(output.stderr, "EMFILE");
 });
 
 t.test("a mistake is one line", async (t) => {

@@ -1,13 +1,10 @@
-import { once } from "node:events";
 import { renameSync, writeFileSync } from "node:fs";
-import { connect } from "node:net";
 import { join } from "node:path";
 import t from "tap";
 import { ClusterStore } from "../../src/cluster/store.js";
 import { watchConfigFile } from "../../src/daemon/config-watch.js";
 import { BURST, Events, REFILL_MS, REPEAT_MS } from "../../src/daemon/events.js";
 import { HealthCheckPorts } from "../../src/daemon/health-checks.js";
-import { Listener, MOST_CONNECTIONS, plainText, REQUEST_DEADLINE_MS } from "../../src/daemon/listener.js";
 import { createLogger } from "../../src/daemon/logger.js";
 import { Histogram, labelText } from "../../src/daemon/metrics/exposition.js";
 import { DaemonState } from "../../src/daemon/state.js";
@@ -37,32 +34,6 @@ t.test("histogram buckets are cumulative and include their bound", async (t) => 
     histogram.render([""]),
     'h_bucket{le="1"} 1\nh_bucket{le="2"} 2\nh_bucket{le="+Inf"} 3\nh_sum 11.5\nh_count 3\n',
   );
-});
-
-t.test("idle and slow clients cannot lock a probe out", async (t) => {
-  const clock = new VirtualClock();
-  const listener = new Listener({
-    at: { address: "127.0.0.1", port: 0 },
-    clock,
-    answer: () => plainText(200, "ok"),
-    onFailure: (error) => void t.error(error),
-  });
-  t.teardown(() => listener.close());
-  listener.open();
-  const port = await until(() => listener.port);
-  let closed = 0;
-  for (let count = 0; count < MOST_CONNECTIONS + 5; count++) {
-    const socket = connect(port, "127.0.0.1")
-      .on("close", () => closed++)
-      .on("error", () => undefined)
-      .resume();
-    await once(socket, "connect");
-    socket.write("GET / HT");
-  }
-  t.equal((await request(port, "/")).body, "ok");
-  await until(() => closed === 6);
-  await clock.advance(REQUEST_DEADLINE_MS);
-  await until(() => closed === MOST_CONNECTIONS + 5);
 });
 
 t.test("a health check node port", async (t) => {

@@ -1,4 +1,5 @@
 import { readdirSync } from "node:fs";
+import { openFileLimit } from "../http/descriptors.js";
 import { Proc } from "../proc.js";
 import { metric } from "./exposition.js";
 
@@ -6,7 +7,7 @@ import { metric } from "./exposition.js";
 export function processMetrics(proc = new Proc()): string {
   const { user, system } = process.cpuUsage();
   const virtualKb = /^VmSize:\s+(\d+)/m.exec(proc.read("self/status") ?? "")?.[1];
-  const fileLimit = /^Max open files\s+(\d+)/m.exec(proc.read("self/limits") ?? "")?.[1];
+  const fileLimit = openFileLimit(proc);
   const gauges: [string, string, number | undefined][] = [
     ["process_start_time_seconds", "When the process started, in Unix time.", performance.timeOrigin / 1000],
     ["process_resident_memory_bytes", "Memory held in RAM.", process.memoryUsage.rss()],
@@ -17,7 +18,7 @@ export function processMetrics(proc = new Proc()): string {
       "File descriptors now open.",
       fileLimit ? readdirSync(`${proc.root}/self/fd`).length : undefined,
     ],
-    ["process_max_fds", "The limit on open file descriptors.", fileLimit ? Number(fileLimit) : undefined],
+    ["process_max_fds", "The limit on open file descriptors.", fileLimit],
   ];
   return (
     metric("process_cpu_seconds_total", "counter", "CPU time used, user and system.", (user + system) / 1e6) +

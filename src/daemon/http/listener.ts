@@ -1,0 +1,68 @@
+import { createServer, type AddressInfo, type Server } from "node:net";
+import type { ListenAddress } from "../../config/config.js";
+import { isUnspecified } from "../../model/address.js";
+import type { Cancel } from "../../support/clock.js";
+import type { Answer, Connections } from "./connections.js";
+
+export interface ListenerOptions {
+  readonly at: ListenAddress;
+  readonly connections: Connections;
+  readonly answer: Answer;
+  readonly onListening?: (port: number) => void;
+  /** Called for every failed attempt. `repeated` if the one before failed in the same way. */
+  readonly onFailure: (error: Error, repeated: boolean) => void;
+}
+
+const RETRY_MS = 1000;
+/** A connection that overflows the queue is tried again only after a second. */
+const BACKLOG = 4096;
+
+/** An HTTP port that is retried while it is busy. */
+export class Listener {
+  private server: Server | undefined;
+  private cancelRetry: Cancel | undefined;
+  private lastFailure: string | undefined;
+
+  constructor(private readonly options: ListenerOptions) {}
+
+  /** The port, while it is held. */
+  get port(): number | undefined {
+    return (this.server?.address() as AddressInfo | null | undefined)?.port;
+  }
+
+  open(): void {
+    if (this.server !== undefined) return;
+    this.cancelRetry?.();
+    const { at, connections, answer, onListening, onFailure } = this.options;
+    const server = createServer({ allowHalfOpen: true, noDelay: true }, (socket) => connections.admit(socket, answer));
+    this.server = server;
+    server.on("listening", () => {
+      this.lastFailure = undefined;
+      if (this.server === server) onListening?.(this.port ?? at.port);
+      else server.close();
+    });
+    server.on("error", (error) => {
+      if (this.server !== server || server.listening) return;
+      this.server = undefined;
+      this.cancelRetry = connections.clock.after(RETRY_MS, () => this.open());
+      const repeated = error.message === this.lastFailure;
+      this.lastFailure = error.message;
+      onFailure(error, repeated);
+    });
+    // As in Go, either wildcard address means both families.
+    server.listen({ port: at.port, host: isUnspecified(at.address) ? undefined : at.address, backlog: BACKLOG });
+  }
+
+  close(): void {
+    this.cancelRetry?.();
+    this.server?.close();
+    this.server = undefined;
+    this.options.connections.dropAll(this.options.answer);
+  }
+
+  /** Leaves the port free for a while. */
+  reopenAfter(delayMs: number): void {
+    this.close();
+    this.cancelRetry = this.options.connections.clock.after(delayMs, () => this.open());
+  }
+}
