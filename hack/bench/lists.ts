@@ -8,7 +8,7 @@ import { parseArgs } from "node:util";
 import { createGunzip } from "node:zlib";
 import { connect } from "../../src/cluster/api/connect.js";
 import { listApi } from "../../src/cluster/api/queries.js";
-import { services, slices, urlOf, type Resource } from "../../src/cluster/api/resources.js";
+import { services, slices, type Resource } from "../../src/cluster/api/resources.js";
 import { ListSplitter } from "../../src/cluster/list-splitter.js";
 import { ClusterStore } from "../../src/cluster/store.js";
 import { enterLab } from "../lab/lab.js";
@@ -57,7 +57,8 @@ async function fetchAll(parameters: Record<string, string>, headers: object, rea
   let bytes = 0;
   for (const resource of [services(store), slices(store)]) {
     const options = { ca: readFileSync(lab.api.caFile), headers: { ...headers, authorization: `Bearer ${token}` } };
-    const request = get(client.server + urlOf(resource, parameters), { ...options, agent: false });
+    const query = new URLSearchParams({ ...resource.selectors, ...resource.newerSelectors, ...parameters });
+    const request = get(`${client.server}${resource.path}?${query.toString()}`, { ...options, agent: false });
     const [response] = (await once(request, "response")) as [IncomingMessage];
     if (response.statusCode !== 200) throw new Error((await response.toArray()).join(""));
     const { socket } = response.on("error", () => undefined);

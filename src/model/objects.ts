@@ -35,7 +35,7 @@ export interface Service {
   /** Milliseconds since the epoch. Absent for a manifest not yet applied, which counts as newest. */
   readonly createdAt: number | undefined;
   readonly type: "ClusterIP" | "NodePort" | "LoadBalancer" | "ExternalName";
-  /** `clusterIP: None`, or the `service.kubernetes.io/headless` label. */
+  /** `clusterIP: None`. */
   readonly headless: boolean;
   /** The value of the `service.kubernetes.io/service-proxy-name` label, which may be empty. */
   readonly otherProxy: string | undefined;

@@ -5,6 +5,7 @@ import t from "tap";
 import { connect } from "../../src/cluster/api/connect.js";
 import { fetchService, listApi, missingRights } from "../../src/cluster/api/queries.js";
 import { watchApi } from "../../src/cluster/api/watch.js";
+import { until as eventually } from "../daemon/support.js";
 import { rawNode, rawService, rawSlice } from "../support/api-server-objects.js";
 import type { ApiObject, SeenRequest } from "../support/api-server.js";
 import { FakeApiServer, refuse } from "../support/api-server.js";
@@ -62,15 +63,17 @@ async function watching(t: Test, objects?: ApiObject[]) {
 }
 
 const isServiceList = ({ verb, resource }: SeenRequest): boolean => verb === "list" && resource === "services";
+const wholeLists = (api: FakeApiServer): SeenRequest[] =>
+  api.seen("list", "services").filter(({ query }) => !query.limit);
 
 t.test("lists from the cache with kube-proxy's selectors, then follows changes", async (t) => {
   const { api, store, client, problems } = await watching(t, [...CLUSTER, rawNode("node-b")]);
-  const labelSelector = "!service.kubernetes.io/service-proxy-name,!service.kubernetes.io/headless";
+  const [notOthers, notHeadless] = ["service-proxy-name", "headless"].map((label) => `!service.kubernetes.io/${label}`);
   t.strictSame(
     RESOURCES.map((resource) => api.seen("list", resource).map(({ query }) => query)),
     [
-      [{ labelSelector, fieldSelector: "spec.clusterIP!=None", resourceVersion: "0" }],
-      [{ labelSelector, resourceVersion: "0" }],
+      [{ labelSelector: notOthers, fieldSelector: "spec.clusterIP!=None", resourceVersion: "0" }],
+      [{ labelSelector: notHeadless, resourceVersion: "0" }],
       [{ fieldSelector: "metadata.name=node-a", resourceVersion: "0" }],
     ],
   );
@@ -143,6 +146,7 @@ t.test("a silent watch is dropped within a minute and resumed with nothing lost"
   t.equal(renewal.query.resourceVersion, "104");
   t.ok(Number(renewal.query.timeoutSeconds) < 50, "the server is asked to speak before the limit on silence");
   t.strictSame(problems(), [], "a quiet cluster is no fault");
+  t.equal(wholeLists(api).length, 1);
 
   await heardFromAll();
   api.silenceWatches();
@@ -150,7 +154,7 @@ t.test("a silent watch is dropped within a minute and resumed with nothing lost"
   await retry(1);
   t.match(problems()[0], { error: /was silent for 50 s/ }, "but missing that deadline is");
   t.equal((await api.nth(3, "watch", "services")).query.resourceVersion, "105");
-  t.equal(api.seen("list", "services").length, 1);
+  t.equal(wholeLists(api).length, 2);
 });
 
 t.test("a busy watch is left alone, and one that the server ends resumes on the same connection", async (t) => {
@@ -184,7 +188,8 @@ t.test("outages back off, keep the objects, and leave one watch open", async (t)
     await heardFromAll();
     t.strictSame(retries().slice(before), [400, 800, 1600, 3200, 6400]);
   }
-  t.equal(api.seen("watch", "services").length, 1 + 5 * 5);
+  t.equal(api.seen("watch", "services").length, 1 + 5);
+  t.equal(api.seen("list", "services").length, 1 + 5 * 5);
   t.equal(keys(store).length, 2);
   t.strictSame(changes, []);
 });
@@ -210,16 +215,79 @@ t.test("a watch that ends as soon as it opens is not reopened at once", async (t
 });
 
 t.test("410 relists, and only what changed is a change", async (t) => {
-  const { api, changes, retry, heardFromAll } = await watching(t);
-  api.openWatches("services")[0]?.destroy();
+  const { api, changes, retry } = await watching(t);
+  api.openWatches("services")[0]?.end('{"type":"ERROR","object":{"code":410}}\n');
+  api.silenceWatches();
   api.delete(rawService("shop"));
   api.put(rawService("web", { selector: { app: "web" } }), rawNode("node-a", { spec: { unschedulable: true } }));
-  api.compact();
   await retry(1);
-  await retry(2);
   t.equal((await api.nth(2, "list", "services")).query.resourceVersion, "104", "no older than what was seen");
-  await heardFromAll();
+  await api.nth(2, "watch", "services");
   t.strictSame(changes, [{ kind: "service", service: "default/shop" }]);
+});
+
+t.test("a watch that times out resumes with no other request, and so does one that is told to wait", async (t) => {
+  const { api, clock, store, retry, retries } = await watching(t);
+  await clock.advance(50_000);
+  const { query } = await api.nth(2, "watch", "services");
+  await until(() => api.openWatches("services").length === 1);
+  api.openWatches("services")[0]?.write(`${JSON.stringify({ type: "ADDED", object: rawService("new") })}\n`);
+  await until(() => store.service("default/new"));
+  const lists = api.seen("list", "services").length;
+  await clock.advance(Number(query.timeoutSeconds) * 1000);
+  api.intercept = ({ resource }, response) => resource === "services" && refuse(response, 429, "slow down");
+  api.endWatches();
+  await until(() => retries().length === 1);
+  api.intercept = undefined;
+  await retry(1);
+  await api.nth(4, "watch", "services");
+  t.equal(api.seen("list", "services").length, lists);
+});
+
+/** How the watch ends, and how many changes the restored cluster has had by the time that we are back. */
+const RESTORES: [string, number, (api: FakeApiServer) => unknown][] = [
+  ["is cut, and the cluster is behind us", 0, (api) => api.dropConnections()],
+  ["is cut, and the cluster has passed us", 10, (api) => api.dropConnections()],
+  ["ends early", 0, (api) => api.openWatches("services")[0]?.end()],
+  ["ends with an older bookmark", 0, (api) => api.endWatches()],
+  ["goes silent", 0, (api) => api.silenceWatches()],
+];
+for (const [title, laterChanges, endWatch] of RESTORES) {
+  t.test(`etcd is restored from a backup, and the watch ${title}`, async (t) => {
+    const { api, store, clock } = await watching(t);
+    const restore = api.backUp();
+    api.delete(rawService("shop"));
+    api.put(rawService("lost"), rawService("lost-too"));
+    await until(() => store.service("default/lost-too"));
+    restore();
+    api.put(rawService("after"));
+    endWatch(api);
+    for (let change = 0; change < laterChanges; change++) api.put(rawNode(`node-${change}`));
+    await eventually(
+      () => store.service("default/after") && !store.service("default/lost"),
+      () => clock.advance(1000),
+    );
+    t.strictSame(keys(store), ["default/after", "default/shop", "default/web"]);
+  });
+}
+
+t.test("a server before v1.31, met at the start or later, is asked without the selector that it refuses", async (t) => {
+  for (const startsOld of [true, false]) {
+    const { api, source, store, clock, client, problems } = await setUp(t);
+    api.minorVersion = startsOld ? 26 : 31;
+    source.start();
+    await until(() => RESOURCES.every((resource) => api.openWatches(resource).length === 1));
+    api.minorVersion = 26;
+    api.endWatches();
+    api.put(rawService("new"));
+    await eventually(
+      () => store.service("default/new"),
+      () => clock.advance(100),
+    );
+    t.equal(api.requests.filter(({ query }) => query.fieldSelector?.includes("clusterIP")).length, startsOld ? 1 : 3);
+    t.strictSame(problems(), []);
+    t.strictSame(await listApi({ client, store }), { notes: [] });
+  }
 });
 
 const LAGGING: Record<string, (response: ServerResponse) => unknown> = {

@@ -47,6 +47,8 @@ export class FakeApiServer {
   readonly forbidden = new Set<string>();
   /** Sees each authenticated request first, and returns true to take it over. */
   intercept: ((request: SeenRequest, response: ServerResponse) => boolean) | undefined;
+  /** Before v1.31, a server refuses to select Services by `spec.clusterIP`. */
+  minorVersion = 34;
   url = "";
 
   private readonly objects = new Map<string, ApiObject>();
@@ -107,6 +109,18 @@ export class FakeApiServer {
   compact(): void {
     this.history = [];
     this.oldestVersion = this.version;
+  }
+
+  /** Returns a function that takes the objects and the version back to now, as restoring etcd does. */
+  backUp(): () => void {
+    const { version } = this;
+    const objects = [...this.objects];
+    return () => {
+      this.objects.clear();
+      for (const [key, object] of objects) this.objects.set(key, object);
+      this.version = version;
+      this.compact();
+    };
   }
 
   dropConnections(): void {
@@ -170,11 +184,17 @@ export class FakeApiServer {
     this.requests.push(request);
     if (!socket.authorized && !this.tokens.has(request.token ?? "")) refuse(response, 401, "Unauthorized");
     else if (this.forbidden.has(`${request.verb} ${request.resource}`)) refuse(response, 403, "forbidden");
-    else if (!this.intercept?.(request, response)) this[request.verb](request, response);
+    else if (this.minorVersion < 31 && request.query.fieldSelector?.includes("spec.clusterIP")) {
+      refuse(response, 400, '"spec.clusterIP" is not a known field selector');
+    } else if (!this.intercept?.(request, response)) this[request.verb](request, response);
     this.arrivals.emit("request");
   }
 
   private list(request: SeenRequest, response: ServerResponse): void {
+    if (Number(request.query.resourceVersion) > this.version) {
+      refuse(response, 504, "Timeout: Too large resource version");
+      return;
+    }
     const items = [...this.objects.values()].filter((object) => selects(request, object));
     response.end(JSON.stringify({ metadata: { resourceVersion: String(this.version) }, items }));
   }
@@ -186,7 +206,7 @@ export class FakeApiServer {
       return;
     }
     response.flushHeaders();
-    for (const change of this.history) if (change.version > from) notify(response, request, change);
+    for (const change of this.history) notify(response, request, change);
     this.watches.set(response, request);
     response.on("close", () => this.watches.delete(response));
   }
@@ -213,6 +233,7 @@ function stamped(object: ApiObject, version: number): ApiObject {
 
 /** An object that stops matching the selectors arrives as a deletion. */
 function notify(response: ServerResponse, request: SeenRequest, { version, before, after }: Change): void {
+  if (version <= Number(request.query.resourceVersion)) return;
   const was = before && selects(request, before);
   if (after && selects(request, after)) response.write(line(was ? "MODIFIED" : "ADDED", after));
   else if (was) response.write(line("DELETED", stamped(before, version)));

@@ -5,11 +5,12 @@ import { InputError } from "../../support/errors.js";
 import type { ObjectName } from "../decode/fields.js";
 import { nameOf } from "../decode/fields.js";
 import { ListSplitter, MalformedJson } from "../list-splitter.js";
-import type { ApiClient } from "./client.js";
+import { ApiError, type ApiClient, type Body } from "./client.js";
 import type { Resource } from "./resources.js";
-import { urlOf } from "./resources.js";
 
 const PUTS_PER_TURN = 1000;
+
+type Query = Readonly<Record<string, string>>;
 
 /** A whole list, decoded but not yet in the store. */
 export interface Listing {
@@ -22,12 +23,32 @@ export interface Listing {
 /** Carries one resource's objects into the store. A malformed one is reported once, and keeps its last good version. */
 export class Mirror {
   private readonly reported = new Map<string, string>();
+  private newerSelectorsRefused = false;
 
   constructor(
     readonly resource: Resource,
     private readonly clock: Clock,
     private readonly report: (problem: string, key: string) => void,
   ) {}
+
+  /** Starts a list or a watch. Each is ready for a refusal, as the servers of one cluster differ during an upgrade. */
+  async open(client: ApiClient, parameters: Query, signal?: AbortSignal): Promise<Body> {
+    const { path, selectors } = this.resource;
+    const newer = this.newerSelectorsRefused ? undefined : this.resource.newerSelectors;
+    const query = new URLSearchParams({ ...selectors, ...newer, ...parameters });
+    try {
+      return await client.open(`${path}?${query.toString()}`, signal);
+    } catch (error) {
+      if (!(newer && error instanceof ApiError && error.status === 400)) throw error;
+      this.newerSelectorsRefused = true;
+      return this.open(client, parameters, signal);
+    }
+  }
+
+  /** The version that etcd is at, by a list of one object. */
+  async latestVersion(client: ApiClient, signal: AbortSignal): Promise<string> {
+    return (await this.page(client, { limit: "1" }, () => undefined, signal)).version;
+  }
 
   /** Lists at `version` or newer; "0" is whatever the server's cache holds, and nothing is the very latest. */
   async list(client: ApiClient, version: string | undefined, signal?: AbortSignal): Promise<Listing> {
@@ -41,22 +62,9 @@ export class Mirror {
     };
 
     // No page size is given: the cache ignores it at version 0, and at other versions it would send the list to etcd.
-    let parameters: Record<string, string> = version === undefined ? {} : { resourceVersion: version };
-    for (;;) {
-      const splitter = new ListSplitter();
-      for await (const text of await client.open(urlOf(this.resource, parameters), signal)) {
-        splitter.push(text).forEach(take);
-      }
-      const { items, envelope } = splitter.end();
-      items.forEach(take);
-      const { resourceVersion, continue: more } = isRecord(envelope.metadata) ? envelope.metadata : {};
-      // Taking some other reply for an empty list would remove every Service.
-      if (typeof resourceVersion !== "string" || !(envelope.items === null || Array.isArray(envelope.items))) {
-        throw new MalformedJson(`the reply is not a list of ${this.resource.name}`);
-      }
-      if (typeof more !== "string" || more === "") return { version: resourceVersion, objects, keys };
-      parameters = { continue: more };
-    }
+    let page = await this.page(client, version === undefined ? {} : { resourceVersion: version }, take, signal);
+    while (page.next !== "") page = await this.page(client, { continue: page.next }, take, signal);
+    return { version: page.version, objects, keys };
   }
 
   async replaceAll({ objects, keys }: Listing): Promise<void> {
@@ -92,6 +100,24 @@ export class Mirror {
     if (this.reported.get(key) === problem) return;
     this.reported.set(key, problem);
     this.report(problem, key);
+  }
+
+  private async page(
+    client: ApiClient,
+    parameters: Query,
+    take: (raw: unknown) => void,
+    signal?: AbortSignal,
+  ): Promise<{ version: string; next: string }> {
+    const splitter = new ListSplitter();
+    for await (const text of await this.open(client, parameters, signal)) splitter.push(text).forEach(take);
+    const { items, envelope } = splitter.end();
+    items.forEach(take);
+    const { resourceVersion, continue: next } = isRecord(envelope.metadata) ? envelope.metadata : {};
+    // Taking some other reply for an empty list would remove every Service.
+    if (typeof resourceVersion !== "string" || !(envelope.items === null || Array.isArray(envelope.items))) {
+      throw new MalformedJson(`the reply is not a list of ${this.resource.name}`);
+    }
+    return { version: resourceVersion, next: typeof next === "string" ? next : "" };
   }
 
   private decode(raw: unknown, id: ObjectName | undefined): unknown {

@@ -3,12 +3,10 @@ import { sleep } from "../../support/clock.js";
 import { isRecord, type Raw } from "../../support/data.js";
 import { messageOf } from "../../support/errors.js";
 import type { Log } from "../../support/log.js";
-import { MalformedJson } from "../list-splitter.js";
 import type { ApiClient } from "./client.js";
 import { ApiError } from "./client.js";
 import { Mirror } from "./mirror.js";
 import type { Resource } from "./resources.js";
-import { urlOf } from "./resources.js";
 import { WatchStream } from "./watch-stream.js";
 
 const FIRST_BACKOFF_MS = 400;
@@ -16,6 +14,8 @@ const LONGEST_BACKOFF_MS = 15_000;
 const LONGEST_RETRY_AFTER_MS = 300_000;
 /** A watch that ends sooner counts as a failure even without an error, so that reconnecting backs off. */
 const HEALTHY_WATCH_MS = 5000;
+/** How close to its timeout a watch must end for that to count as the cause. */
+const TIMEOUT_TOLERANCE_MS = 5000;
 
 /**
  * Bookmarks come only once a minute, too rarely to tell a quiet watch from a dead one in time. So the server is asked
@@ -33,7 +33,13 @@ export interface ReflectorOptions {
   readonly random?: () => number;
 }
 
-/** Keeps one resource current, with one request at a time: list, watch, and list again only when the watch cannot resume. */
+/**
+ * Keeps one resource current, with one request at a time.
+ *
+ * An etcd that is restored from a backup hands out old versions again, and a watch from one of them misses changes
+ * without any error. A restore takes the API servers down, so every failure is followed by a list. A watch that ends
+ * without one resumes: at once if it has timed out, and otherwise once etcd is seen not to be behind us.
+ */
 export class Reflector {
   /** When the store was last known to be current. */
   currentAt: number;
@@ -41,7 +47,7 @@ export class Reflector {
   private readonly log: Log;
   private readonly random: () => number;
   private version = "0";
-  private next: "list" | "list latest" | "watch" = "list";
+  private next: "list" | "list latest" | "check version" | "watch" = "list";
   private quiet = false;
   private failures = 0;
   private troubled = false;
@@ -65,6 +71,7 @@ export class Reflector {
     while (!stopped()) {
       let delayMs = 0;
       try {
+        if (this.next === "check version") await this.checkVersion(signal);
         if (this.next !== "watch") {
           await this.list(signal);
           onListed();
@@ -76,6 +83,11 @@ export class Reflector {
       }
       if (delayMs > 0) await sleep(this.options.clock, delayMs, signal);
     }
+  }
+
+  private async checkVersion(signal: AbortSignal): Promise<void> {
+    const latest = await this.mirror.latestVersion(this.options.client, signal);
+    this.next = isOlder(latest, this.version) ? "list latest" : "watch";
   }
 
   private async list(signal: AbortSignal): Promise<void> {
@@ -97,13 +109,14 @@ export class Reflector {
   private async watch(signal: AbortSignal): Promise<boolean> {
     const { client, clock } = this.options;
     const [least, most] = this.quiet ? QUIET_WATCH_SECONDS : BUSY_WATCH_SECONDS;
-    const url = urlOf(this.resource, {
+    const seconds = Math.round(least + (most - least) * this.random());
+    const query = {
       watch: "true",
       allowWatchBookmarks: "true",
       resourceVersion: this.version,
-      timeoutSeconds: String(Math.round(least + (most - least) * this.random())),
-    });
-    const body = await client.open(url, signal);
+      timeoutSeconds: String(seconds),
+    };
+    const body = await this.mirror.open(client, query, signal);
     const openedAt = (this.currentAt = clock.now());
     const lasted = (): boolean => clock.now() - openedAt >= HEALTHY_WATCH_MS;
     if (this.troubled) this.log.info({ resource: this.resource.name }, "Watching the API server again");
@@ -129,16 +142,20 @@ export class Reflector {
     } finally {
       if (lasted()) this.failures = 0;
     }
+    if (Math.abs(clock.now() - openedAt - seconds * 1000) > TIMEOUT_TOLERANCE_MS) this.next = "check version";
     return lasted();
   }
 
   private handle({ type, object }: Raw): void {
     if (type === "ERROR") throw watchError(isRecord(object) ? object : {});
+    const given = isRecord(object) && isRecord(object.metadata) ? object.metadata.resourceVersion : undefined;
+    const version = typeof given === "string" && given !== "" ? given : this.version;
+    if (isOlder(version, this.version))
+      throw new ApiError(`an event is at version ${version}, behind ${this.version}`, 410);
     if (type === "ADDED" || type === "MODIFIED") this.mirror.put(object);
     else if (type === "DELETED") this.mirror.remove(object);
     else if (type !== "BOOKMARK") this.mirror.reportOnce("a watch event is of an unknown type");
-    const version = isRecord(object) && isRecord(object.metadata) ? object.metadata.resourceVersion : undefined;
-    if (typeof version === "string" && version !== "") this.version = version;
+    this.version = version;
   }
 
   /** Chooses the next request, and returns how long to wait before it. */
@@ -146,9 +163,9 @@ export class Reflector {
     const refusal = error instanceof ApiError ? error : undefined;
     const expired = refusal?.status === 410;
     const versionUnusable = expired || (refusal?.status === 504 && /too large resource version/i.test(refusal.message));
-    // A broken line would only be sent again if the watch resumed before it.
-    if (this.next === "watch" && (versionUnusable || error instanceof MalformedJson)) this.next = "list";
-    else if (versionUnusable) this.next = "list latest";
+    if (this.next === "list" && versionUnusable) this.next = "list latest";
+    // A list is the last thing that a server which sheds load needs.
+    else if (this.next !== "list latest" && refusal?.status !== 429) this.next = "list";
 
     const delayMs = Math.min(refusal?.retryAfterMs ?? 0, LONGEST_RETRY_AFTER_MS) + this.backoff();
     const fields = { resource: this.resource.name, error: messageOf(error), retryInMs: Math.round(delayMs) };

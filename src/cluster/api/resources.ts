@@ -12,6 +12,8 @@ export interface Resource<T = unknown> {
   readonly name: "services" | "endpointslices" | "nodes";
   readonly path: string;
   readonly selectors: Readonly<Record<string, string>>;
+  /** Selectors that only spare us objects that we would skip. An older server refuses them. */
+  readonly newerSelectors?: Readonly<Record<string, string>>;
   /** Gives nothing for an object to ignore, and throws for a malformed one. */
   decode(raw: unknown): T | undefined;
   /** What to hold in place of a malformed object, if not its last good version. */
@@ -21,8 +23,6 @@ export interface Resource<T = unknown> {
   stored(): Iterable<ObjectName>;
 }
 
-const labelSelector = `!${Label.proxyName},!${Label.headless}`;
-
 export function named(name: string): Record<string, string> {
   return { fieldSelector: `metadata.name=${name.replace(/[\\,=]/g, "\\$&")}` };
 }
@@ -31,7 +31,9 @@ export function services(store: ClusterStore): Resource<Service> {
   return {
     name: "services",
     path: "/api/v1/services",
-    selectors: { labelSelector, fieldSelector: "spec.clusterIP!=None" },
+    selectors: { labelSelector: `!${Label.proxyName}` },
+    // From v1.31.
+    newerSelectors: { fieldSelector: "spec.clusterIP!=None" },
     decode: decodeService,
     salvage(id, raw) {
       const lastGood = store.service(serviceKey(id));
@@ -47,7 +49,7 @@ export function slices(store: ClusterStore): Resource<EndpointSlice> {
   return {
     name: "endpointslices",
     path: "/apis/discovery.k8s.io/v1/endpointslices",
-    selectors: { labelSelector },
+    selectors: { labelSelector: `!${Label.headless}` },
     decode: decodeSlice,
     put: (slice) => store.putSlice(slice),
     remove: ({ namespace, name }) => store.deleteSlice(namespace, name),
@@ -67,8 +69,4 @@ export function ownNode(store: ClusterStore): Resource<ClusterNode> {
     },
     stored: () => (store.node ? [{ namespace: "default", name: store.nodeName }] : []),
   };
-}
-
-export function urlOf(resource: Resource, parameters: Readonly<Record<string, string>>): string {
-  return `${resource.path}?${new URLSearchParams({ ...resource.selectors, ...parameters }).toString()}`;
 }

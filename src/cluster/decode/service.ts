@@ -30,7 +30,7 @@ export const decodeService = read.decoder("Service", (object, metadata): Service
     uid: read.optionalText(metadata.raw.uid, "metadata.uid"),
     createdAt: read.time(metadata.raw.creationTimestamp),
     type,
-    headless: none || read.Label.headless in labels,
+    headless: none,
     otherProxy:
       read.Label.proxyName in labels
         ? read.text(labels[read.Label.proxyName], `metadata.labels[${read.Label.proxyName}]`)

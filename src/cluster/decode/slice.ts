@@ -9,10 +9,10 @@ const SERVICE_NAME_FIELD = `metadata.labels[${read.Label.serviceName}]`;
 
 const soleHint = read.interner((name): readonly string[] => [name]);
 
-/** Gives nothing for a slice that a proxy ignores: one of host names, of no Service, or of a skipped Service. */
+/** Gives nothing for a slice that a proxy ignores: one of host names, of no Service, or of a headless Service. */
 export const decodeSlice = read.decoder("EndpointSlice", (object, metadata): EndpointSlice | undefined => {
   const { labels, annotations } = metadata;
-  if (object.addressType === "FQDN" || read.Label.headless in labels || read.Label.proxyName in labels) return;
+  if (object.addressType === "FQDN" || read.Label.headless in labels) return;
   const family = object.addressType;
   if (family !== "IPv4" && family !== "IPv6") throw new read.FieldError("addressType", "IPv4, IPv6 or FQDN", family);
   const serviceName = read.text(labels[read.Label.serviceName], SERVICE_NAME_FIELD);

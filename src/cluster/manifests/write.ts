@@ -21,7 +21,6 @@ export async function formatManifests(store: ClusterStore): Promise<string> {
 }
 
 function encodeService(service: Service): Raw {
-  const none = service.headless && service.clusterIps.length === 0;
   const { affinitySeconds, ingress } = service;
   return {
     apiVersion: "v1",
@@ -31,15 +30,12 @@ function encodeService(service: Service): Raw {
       name: service.name,
       uid: service.uid,
       creationTimestamp: timestamp(service.createdAt),
-      labels: unlessEmpty({
-        [Label.headless]: service.headless && !none ? "" : undefined,
-        [Label.proxyName]: service.otherProxy,
-      }),
+      labels: unlessEmpty({ [Label.proxyName]: service.otherProxy }),
       annotations: unlessEmpty(service.annotations),
     },
     spec: {
       type: service.type,
-      clusterIP: none ? "None" : service.clusterIps[0],
+      clusterIP: service.headless ? "None" : service.clusterIps[0],
       clusterIPs: unlessEmpty(service.clusterIps),
       externalIPs: unlessEmpty(service.externalIps),
       loadBalancerSourceRanges: unlessEmpty(service.sourceRanges),
