@@ -72,6 +72,13 @@ export class Daemon {
       throw error;
     });
     following.then(this.options.onLoaded, () => undefined);
+    this.state.unlistedSince = clock.now();
+    following
+      .then(({ complete }) => complete)
+      .then(
+        () => (this.state.unlistedSince = undefined),
+        () => undefined,
+      );
     try {
       const started = await unlessAborted(signal, Promise.all([opening, following, this.waitUntilAlone(opening)]));
       if (started !== undefined) await this.serve(started[0], started[1]);

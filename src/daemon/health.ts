@@ -24,6 +24,7 @@ export function healthReply(state: DaemonState, nodeEligible?: boolean): Reply {
 
 export function readyReply(state: DaemonState): Reply {
   if (state.waitingForOtherProxy) return plainText(503, "another proxy is running on this node\n");
+  if (state.unlistedSince !== undefined) return plainText(503, "the cluster's objects have not been read yet\n");
   if (!state.syncer?.status().ready) return plainText(503, "the first plan has not been applied\n");
   return state.healthy ? plainText(200, "ok") : plainText(503, "a sync is overdue\n");
 }

@@ -20,6 +20,9 @@ export interface WantedSysctl {
   readonly atLeast?: true;
 }
 
+/** As in kube-proxy, many CPUs raise the limit no further than this. `conntrack.min` can. */
+const CONNTRACK_CAP = 1_048_576;
+
 const seconds = (ms: number): number => Math.floor(ms / 1000);
 
 export function wantedSysctls(config: Config, kernelRelease: string, cpuCount: number): WantedSysctl[] {
@@ -40,7 +43,7 @@ export function wantedSysctls(config: Config, kernelRelease: string, cpuCount: n
     need("net.ipv4.conf.all.arp_announce", 2);
   }
   if (config.conntrackMaxPerCore > 0) {
-    const max = Math.max(config.conntrackMaxPerCore * cpuCount, config.conntrackMin);
+    const max = Math.max(Math.min(config.conntrackMaxPerCore * cpuCount, CONNTRACK_CAP), config.conntrackMin);
     tune("max", max);
     wanted.push({ name: "module.nf_conntrack.hashsize", value: Math.floor(max / 4), essential: false, atLeast: true });
   }

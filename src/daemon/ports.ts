@@ -12,6 +12,7 @@ import type { Counter } from "./metrics/exposition.js";
 import type { Metrics } from "./metrics/metrics.js";
 import { RationedText } from "./metrics/rationed.js";
 import type { DaemonState } from "./state.js";
+import { flagz, statusz } from "./z-pages.js";
 
 export interface PortsOptions {
   readonly config: Config;
@@ -23,7 +24,7 @@ export interface PortsOptions {
   readonly onFatal: (error: Error) => void;
 }
 
-type Routes = Readonly<Record<string, () => Reply | Promise<Reply>>>;
+type Routes = Readonly<Record<string, (accept: string) => Reply | Promise<Reply>>>;
 
 /** kube-proxy tries a busy port every five seconds. */
 const OFFER_MS = 7000;
@@ -48,13 +49,17 @@ export class Ports {
       "/livez": () => counted(metrics.livez, healthReply(state)),
       "/readyz": () => readyReply(state),
     });
-    this.metrics = this.listener("metrics", config.metricsListen, metricsConnections, {
+    const { ComponentStatusz = true, ComponentFlagz = true } = config.proxy.featureGates;
+    const routes: Routes = {
       "/healthz": () => plainText(200, "ok"),
       "/readyz": () => readyReply(state),
       "/proxyMode": () => plainText(200, "ipvs"),
       "/metrics": () => this.scrape(),
       "/configz": () => this.configz(),
-    });
+      ...(ComponentStatusz && { "/statusz": (accept) => statusz(Object.keys(routes), accept) }),
+      ...(ComponentFlagz && { "/flagz": (accept) => flagz(config, accept) }),
+    };
+    this.metrics = this.listener("metrics", config.metricsListen, metricsConnections, routes);
   }
 
   /** The ports that a kube-proxy may be holding. */
@@ -102,9 +107,9 @@ export class Ports {
     return new Listener({
       at,
       connections: new Connections(state.clock, mostConnections),
-      answer: ({ path }) => {
+      answer: ({ path, accept }) => {
         const route = Object.hasOwn(routes, path) ? routes[path] : undefined;
-        return route?.() ?? plainText(404, "404 page not found\n");
+        return route?.(accept) ?? plainText(404, "404 page not found\n");
       },
       onListening: (port) => log.info({ server, address: formatHostPort(at.address, port) }, "Listening"),
       onFailure: (error, repeated) => {

@@ -22,6 +22,8 @@ export class DaemonState {
   source: { ages(): Record<string, number> } | undefined;
   waitingForOtherProxy = false;
   configChanged = false;
+  /** Absent once the cluster has been listed. */
+  unlistedSince: number | undefined;
   private wallOffsetMs = 0;
 
   constructor(
@@ -33,9 +35,9 @@ export class DaemonState {
     return this.kernel?.families ?? FAMILIES;
   }
 
-  /** False once work has waited for two sync periods. */
+  /** False once work, or the first list, has been waited for through two sync periods. */
   get healthy(): boolean {
-    const waitingSince = this.syncer?.status().waitingSince;
+    const waitingSince = this.unlistedSince ?? this.syncer?.status().waitingSince;
     return waitingSince === undefined || this.clock.now() - waitingSince < 2 * this.syncPeriodMs;
   }
 

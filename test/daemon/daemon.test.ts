@@ -168,6 +168,41 @@ t.test("nothing is programmed, and /readyz fails, until both lists are complete"
   await t.resolves(daemon.stop());
 });
 
+t.test("a daemon that cannot list does not stay healthy, and recovers when it can", async (t) => {
+  const before = (api: FakeApiServer) => void api.forbidden.add("list services");
+  const daemon = await start(t, { args: ["--ipvs-sync-period=5s"], before });
+  const codes = (...paths: string[]) =>
+    Promise.all(paths.map(async (path) => (await daemon.get("health", path)).status));
+  t.strictSame(await codes("/healthz", "/livez"), [200, 200]);
+  await daemon.clock.advance(10_000);
+  t.strictSame(await codes("/healthz", "/livez"), [503, 503]);
+  t.match(await daemon.get("health", "/readyz"), { status: 503, body: "have not been read" });
+  daemon.api.forbidden.clear();
+  await until(
+    () => daemon.backends() === "10.244.2.5",
+    () => daemon.clock.advance(200),
+  );
+  await daemon.ready();
+  t.strictSame(await codes("/healthz", "/livez"), [200, 200]);
+});
+
+t.test("/statusz and /flagz answer as text or JSON, unless their gate is false", async (t) => {
+  const master = "--master=https://me:p@ssword@127.0.0.1:1";
+  const daemon = await start(t, { args: [master, "--feature-gates=A=true", "--ipvs-exclude-cidrs=10.0.0.0/8,::/8"] });
+  t.match((await daemon.get("metrics", "/statusz")).body, /^Up: 0 hr \d\d min .*^Paths: \/configz \/flagz /ms);
+  const { body } = await daemon.get("metrics", "/flagz");
+  for (const line of ["master=https://127.0.0.1:1", "feature-gates=A=true", "ipvs-exclude-cidrs=10.0.0.0/8,::/8"]) {
+    t.match(body, `\n${line}\n`);
+  }
+  const headers = { accept: "application/json;v=v1beta1;g=config.k8s.io;as=Flagz" };
+  const reply = await fetch(`http://127.0.0.1:${portIn(daemon.logged(), "metrics")}/flagz`, { headers });
+  t.has(await reply.json(), { apiVersion: "config.k8s.io/v1beta1", flags: { "ipvs-sync-period": "30s" } });
+
+  const without = await start(t, { args: ["--feature-gates=ComponentFlagz=false"] });
+  t.equal((await without.get("metrics", "/flagz")).status, 404);
+  t.notMatch((await without.get("metrics", "/statusz")).body, "/flagz");
+});
+
 t.test("/healthz follows the Node, and every probe an overdue sync", async (t) => {
   const daemon = await start(t, { args: ["--ipvs-sync-period=5s"] });
   const codes = async (): Promise<string> =>

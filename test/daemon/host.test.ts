@@ -90,6 +90,15 @@ t.test("source ports are reused without rescheduling only from Linux 4.1 to 5.8"
   t.same(affected, ["4.1.0", "4.19.0-25-amd64", "5.8.18"]);
 });
 
+t.test("many CPUs raise the conntrack limit only to 1,048,576, and conntrack.min beyond it", async (t) => {
+  const limit = async (cpus: number, ...args: string[]) =>
+    wantedSysctls(await configOf(...args), "6.1.0", cpus).find(({ name }) => name.endsWith("conntrack_max"))?.value;
+  t.strictSame(
+    [await limit(2), await limit(16), await limit(256), await limit(256, "--conntrack-min=4000000")],
+    [131_072, 524_288, 1_048_576, 4_000_000],
+  );
+});
+
 t.test("only a setting that Services need is fatal", async (t) => {
   const kernel = new FakeKernel();
   const { log, lines } = recordingLog();

@@ -6,6 +6,8 @@ export interface Request {
   readonly method: string;
   /** Without the query. */
   readonly path: string;
+  /** The Accept header, or empty. */
+  readonly accept: string;
   readonly keepAlive: boolean;
 }
 
@@ -40,7 +42,8 @@ export function parseRequest(received: string): Request | Reply | undefined {
   if (method === undefined) return plainText(400, "expected an HTTP/1.0 or HTTP/1.1 request\n");
   const [path = ""] = target.replace(/^https?:\/\/[^/]*/i, "").split("?", 1);
   const isPipelined = received.length > head.length;
-  return { method, path, keepAlive: minorVersion === "1" && !isPipelined && !ENDS_CONNECTION.test(head) };
+  const accept = /^accept:(.*)/im.exec(head)?.[1] ?? "";
+  return { method, path, accept, keepAlive: minorVersion === "1" && !isPipelined && !ENDS_CONNECTION.test(head) };
 }
 
 /** The head has kube-proxy's headers, in its order, and no others. `request` is absent if it could not be read. */
