@@ -4,6 +4,8 @@ export interface ClusterSource {
   /** Resolves once the store holds every Service and slice. It rejects only if a retry cannot help. */
   readonly synced: Promise<void>;
   stop(): void;
+  /** Reads files again, even if they look unchanged. */
+  reread?(): void;
   /** For each resource, the milliseconds since it was last known to be current. */
   ages(): Record<string, number>;
 }

@@ -1,9 +1,10 @@
-import type { ClusterNode, ClusterView, EndpointSlice, Service, ServiceKey } from "../model/objects.js";
+import type { ClusterNode, ClusterView, EndpointSlice, Service, ServiceKey, Unreadable } from "../model/objects.js";
 import { serviceKey } from "../model/objects.js";
 
 export type ClusterChange =
   | { readonly kind: "service"; readonly service: ServiceKey }
   | { readonly kind: "slice"; readonly service: ServiceKey; readonly triggeredAt: number | undefined }
+  /** The Node, or what is unreadable. Either may bear on any Service. */
   | { readonly kind: "node" };
 
 const NO_SLICES: readonly EndpointSlice[] = [];
@@ -14,12 +15,17 @@ export class ClusterStore implements ClusterView {
   private readonly slicesByName = new Map<string, EndpointSlice>();
   private readonly slicesByService = new Map<ServiceKey, readonly EndpointSlice[]>();
   private readonly listeners = new Set<(change: ClusterChange) => void>();
+  private readonly unreadableBySource = new Map<string, readonly Unreadable[]>();
   private ownNode: ClusterNode | undefined;
 
   constructor(readonly nodeName: string) {}
 
   get node(): ClusterNode | undefined {
     return this.ownNode;
+  }
+
+  get unreadable(): readonly Unreadable[] {
+    return [...this.unreadableBySource.values()].flat();
   }
 
   serviceKeys(): Iterable<ServiceKey> {
@@ -98,6 +104,13 @@ export class ClusterStore implements ClusterView {
   /** The host still carries traffic after its Node is deleted, so its addresses and zone are kept. */
   deleteNode(): void {
     if (this.ownNode) this.putNode({ ...this.ownNode, leaving: true });
+  }
+
+  /** Call it after putting what has been mended, or that would be taken for deleted. */
+  setUnreadable(source: string, unreadable: readonly Unreadable[]): void {
+    if (equal(this.unreadableBySource.get(source) ?? [], unreadable)) return;
+    this.unreadableBySource.set(source, unreadable);
+    this.emit({ kind: "node" });
   }
 
   private emit(change: ClusterChange): void {

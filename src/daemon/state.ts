@@ -1,3 +1,4 @@
+import type { ClusterSource } from "../cluster/source.js";
 import type { DesiredState } from "../desired/state.js";
 import type { KernelReader } from "../kernel/kernel.js";
 import { FAMILIES, type Family } from "../model/address.js";
@@ -19,7 +20,7 @@ export class DaemonState {
   kernel: KernelReader | undefined;
   /** Also absent while another proxy is running. */
   syncer: SyncView | undefined;
-  source: { ages(): Record<string, number> } | undefined;
+  source: Pick<ClusterSource, "ages" | "reread"> | undefined;
   waitingForOtherProxy = false;
   configChanged = false;
   /** Absent once the cluster has been listed. */

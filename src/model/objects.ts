@@ -94,9 +94,21 @@ export interface ClusterNode {
   readonly leaving: boolean;
 }
 
+/** A file, a directory or an object that cannot be read. What it holds is unknown, which is not the same as gone. */
+export interface Unreadable {
+  /** A path, or a kind and a name. */
+  readonly name: string;
+  /** With where it lies. */
+  readonly problem: string;
+  /** Front ends that no readable Service has, endpoints of `service`, or both of any Service. */
+  readonly hides: "front-ends" | "endpoints" | "anything";
+  readonly service?: ServiceKey | undefined;
+}
+
 /** The objects as they stand now. Objects are replaced, never changed. */
 export interface ClusterView {
   readonly node: ClusterNode | undefined;
+  readonly unreadable?: readonly Unreadable[];
   serviceKeys(): Iterable<ServiceKey>;
   service(key: ServiceKey): Service | undefined;
   slices(key: ServiceKey): readonly EndpointSlice[];

@@ -327,14 +327,23 @@ t.test("a malformed object is reported once, keeps its last good version and sto
     [{ service: "default/odd" }, { error: /^Service default\/web: spec.ports\[0\].port: expected/ }],
   );
   t.equal(problems().filter(({ service }) => service).length, 2);
+
+  api.put(rawSlice("shop", ["10.0.0.311"]), rawService("web"));
+  api.delete(rawService("odd"));
+  await until(() => store.unreadable.map(({ name }) => name).join() === "EndpointSlice default/shop-1");
+  t.has(
+    store.unreadable[0],
+    { hides: "endpoints", service: "default/shop" },
+    "each is unknown until mended or deleted",
+  );
 });
 
 t.test("a source range that cannot be read never leaves a Service open", async (t) => {
-  const { api, store, changes } = await watching(t);
+  const { api, store } = await watching(t);
   api.put(rawService("new", { loadBalancerSourceRanges: ["office"] }));
   api.put(rawService("web", { loadBalancerSourceRanges: ["198.51.100.0/24", "office"] }));
   api.put(rawService("shop", { loadBalancerSourceRanges: { office: true } }));
-  await until(() => changes.length === 2);
+  await until(() => store.unreadable.length === 3);
   const nobody = ["255.255.255.255/32", "ff00::/128"];
   t.equal(store.service("default/new"), undefined);
   t.strictSame(store.service("default/web")?.sourceRanges, ["198.51.100.0/24", ...nobody]);

@@ -1,9 +1,10 @@
-import { serviceKey } from "../../model/objects.js";
+import { serviceKey, type Unreadable } from "../../model/objects.js";
 import type { Clock } from "../../support/clock.js";
 import { isRecord } from "../../support/data.js";
 import { InputError } from "../../support/errors.js";
 import type { ObjectName } from "../decode/fields.js";
 import { nameOf } from "../decode/fields.js";
+import { unreadableObject } from "../decode/unreadable.js";
 import { ListSplitter, MalformedJson } from "../list-splitter.js";
 import { ApiError, type ApiClient, type Body } from "./client.js";
 import type { Resource } from "./resources.js";
@@ -23,6 +24,7 @@ export interface Listing {
 /** Carries one resource's objects into the store. A malformed one is reported once, and keeps its last good version. */
 export class Mirror {
   private readonly reported = new Map<string, string>();
+  private readonly unreadable = new Map<string, Unreadable>();
   private newerSelectorsRefused = false;
 
   constructor(
@@ -79,6 +81,7 @@ export class Mirror {
       if (++steps % PUTS_PER_TURN === 0) await this.clock.yieldToEventLoop();
     }
     for (const key of this.reported.keys()) if (key !== "" && !keys.has(key)) this.reported.delete(key);
+    this.publishUnreadable();
   }
 
   put(raw: unknown): void {
@@ -86,6 +89,7 @@ export class Mirror {
     const object = this.decode(raw, id);
     if (object !== undefined) this.resource.put(object);
     else if (id && !this.reported.has(serviceKey(id))) this.resource.remove(id);
+    this.publishUnreadable();
   }
 
   remove(raw: unknown): void {
@@ -93,6 +97,7 @@ export class Mirror {
     if (!id) return;
     this.reported.delete(serviceKey(id));
     this.resource.remove(id);
+    this.publishUnreadable();
   }
 
   /** Objects with no name share the empty key. */
@@ -120,6 +125,12 @@ export class Mirror {
     return { version: resourceVersion, next: typeof next === "string" ? next : "" };
   }
 
+  private publishUnreadable(): void {
+    if (this.unreadable.size === 0) return;
+    for (const key of this.unreadable.keys()) if (!this.reported.has(key)) this.unreadable.delete(key);
+    this.resource.store.setUnreadable(this.resource.name, [...this.unreadable.values()]);
+  }
+
   private decode(raw: unknown, id: ObjectName | undefined): unknown {
     try {
       const object = this.resource.decode(raw);
@@ -128,6 +139,7 @@ export class Mirror {
     } catch (error) {
       if (!(error instanceof InputError)) throw error;
       this.reportOnce(error.message, id && serviceKey(id));
+      if (id) this.unreadable.set(serviceKey(id), unreadableObject(this.resource.kind, raw, error.message));
       return id && this.resource.salvage?.(id, raw);
     }
   }

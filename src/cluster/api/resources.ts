@@ -10,6 +10,8 @@ import type { ClusterStore } from "../store.js";
 
 export interface Resource<T = unknown> {
   readonly name: "services" | "endpointslices" | "nodes";
+  readonly kind: string;
+  readonly store: ClusterStore;
   readonly path: string;
   readonly selectors: Readonly<Record<string, string>>;
   /** Selectors that only spare us objects that we would skip. An older server refuses them. */
@@ -30,6 +32,8 @@ export function named(name: string): Record<string, string> {
 export function services(store: ClusterStore): Resource<Service> {
   return {
     name: "services",
+    kind: "Service",
+    store,
     path: "/api/v1/services",
     selectors: { labelSelector: `!${Label.proxyName}` },
     // From v1.31.
@@ -48,6 +52,8 @@ export function services(store: ClusterStore): Resource<Service> {
 export function slices(store: ClusterStore): Resource<EndpointSlice> {
   return {
     name: "endpointslices",
+    kind: "EndpointSlice",
+    store,
     path: "/apis/discovery.k8s.io/v1/endpointslices",
     selectors: { labelSelector: `!${Label.headless}` },
     decode: decodeSlice,
@@ -60,6 +66,8 @@ export function slices(store: ClusterStore): Resource<EndpointSlice> {
 export function ownNode(store: ClusterStore): Resource<ClusterNode> {
   return {
     name: "nodes",
+    kind: "Node",
+    store,
     path: "/api/v1/nodes",
     selectors: named(store.nodeName),
     decode: decodeNode,
