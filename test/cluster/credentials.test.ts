@@ -10,6 +10,8 @@ import { watchApi } from "../../src/cluster/api/watch.js";
 import { systemClock } from "../../src/support/clock.js";
 import { rawNode, rawService } from "../support/api-server-objects.js";
 import { certificatePath, FakeApiServer, refuse, TOKEN } from "../support/api-server.js";
+import { matchWholeLists } from "../support/lists.js";
+import { startProxy } from "./proxy.js";
 import { recorders, until } from "./support.js";
 
 const NODES = "/api/v1/nodes";
@@ -59,6 +61,92 @@ t.test("the server's certificate is verified before a token is sent", async (t) 
   await t.resolves(insecure.get(NODES));
   t.notOk(insecure.verified);
 });
+
+t.test("an authority may be an intermediate, or the host's", async (t) => {
+  const { api, dir, as, open } = await setUp(t);
+  const kubeconfig = api.writeKubeconfig(dir, undefined, { "certificate-authority": null });
+  copyFileSync(certificatePath("ca.crt"), join(dir, "company.crt"));
+  for (const env of [{ SSL_CERT_FILE: certificatePath("ca.crt") }, { SSL_CERT_DIR: dir }]) {
+    await t.resolves((await open({ kubeconfig, env })).get(NODES));
+    await t.rejects((await open({ master: api.url, env })).get(NODES), /answered 401/);
+  }
+  api.useIntermediate();
+  await t.resolves((await as(undefined, { "certificate-authority": certificatePath("intermediate.crt") })).get(NODES));
+  await t.rejects((await as()).get(NODES), /unable to (verify|get local issuer)/);
+});
+
+t.test("tls-server-name may be an IP address, which the certificate must list", async (t) => {
+  const { api, as } = await setUp(t);
+  await t.rejects((await as(undefined, { "tls-server-name": "192.0.2.1" })).get(NODES), /does not match 192.0.2.1/);
+  t.strictSame(api.requests, []);
+  for (const name of ["127.0.0.1", "::1"]) {
+    const client = await as(undefined, { "tls-server-name": name });
+    await client.get(NODES);
+    await client.get(NODES);
+  }
+  t.equal(new Set(api.requests.map(({ clientPort }) => clientPort)).size, 2, "each keeps its connection");
+});
+
+t.test("a user is read as client-go reads it", async (t) => {
+  const { api, as } = await setUp(t);
+  const certified = {
+    "client-certificate": certificatePath("client.crt"),
+    "client-key": certificatePath("client.key"),
+  };
+  const exec = { command: "./absent" };
+  await t.resolves((await as({ ...certified, exec })).get(NODES), "a certificate wins over a plugin");
+  await t.resolves((await as({ token: TOKEN, "client-key": "absent" })).get(NODES), "a lone key is not read");
+  const others = { as: "proxy", "as-uid": "7", "as-groups": ["a", "b"], "as-user-extra": { "example.test/x": ["y"] } };
+  await (
+    await as({ ...certified, username: "me", password: "é", ...others }, { "disable-compression": true })
+  ).get(NODES);
+  matchWholeLists(t, api.requests.at(-1)?.headers, {
+    authorization: ["Basic bWU6w6k="],
+    "impersonate-user": ["proxy"],
+    "impersonate-uid": ["7"],
+    "impersonate-group": ["a", "b"],
+    "impersonate-extra-example.test%2fx": ["y"],
+    "accept-encoding": ["identity"],
+  });
+  await t.resolves(
+    as({ exec, tokenFile: "absent" }, { server: "http://127.0.0.1:1" }),
+    "plain HTTP reads no credentials",
+  );
+});
+
+t.test("a kubeconfig that selects nothing leaves it to the pod or to --master", async (t) => {
+  const { api, dir, open } = await setUp(t);
+  const kubeconfig = join(dir, "kubeconfig");
+  copyFileSync(certificatePath("ca.crt"), join(dir, "ca.crt"));
+  writeFileSync(join(dir, "token"), TOKEN);
+  const env = { KUBERNETES_SERVICE_HOST: "127.0.0.1", KUBERNETES_SERVICE_PORT: new URL(api.url).port };
+  for (const text of ["", "kind: Config\ncontexts: [{name: a}, {name: b}]"]) {
+    writeFileSync(kubeconfig, text);
+    await t.resolves((await open({ kubeconfig, env, serviceAccountDirectory: dir })).get(NODES));
+    t.equal((await open({ kubeconfig, master: "127.0.0.1:8080" })).server, "http://127.0.0.1:8080");
+    await t.rejects(open({ kubeconfig }), /kubeconfig: current-context is not set/);
+  }
+});
+
+for (const scheme of ["http", "https", "socks5"] as const) {
+  t.test(`proxy-url, over ${scheme}`, async (t) => {
+    const { api, as } = await setUp(t);
+    const { port } = new URL(api.url);
+    const proxy = await startProxy(t, scheme, `me:${SECRET}@`, Number(port));
+    t.intercept(process, "env", { value: { ...process.env, SSL_CERT_FILE: certificatePath("ca.crt") } });
+    const through = (password: string, server = `https://api.test:${port}`) =>
+      as(undefined, { server, "proxy-url": `${scheme}://me:${password}@127.0.0.1:${proxy.port}` });
+    const client = await through(`${SECRET}%40`);
+    await client.get(NODES);
+    await client.get(NODES);
+    t.strictSame(proxy.targets, [`api.test:${port}`], "one tunnel, to a name that only the proxy resolves");
+    t.strictSame(await client.addresses(), ["127.0.0.1"]);
+    await t.rejects((await through(`${SECRET}%40`, `https://other.test:${port}`)).get(NODES), /does not match/);
+    await refusedWithoutSecret(t, (await through(SECRET)).get(NODES), /the proxy at .*(407|refused the login)/);
+    proxy.hangsUp = true;
+    await t.rejects((await through(SECRET)).get(NODES), /the proxy at .*(hang up|closed|ECONNRESET|disconnected)/);
+  });
+}
 
 const hasIpv6 = Object.values(networkInterfaces()).some((list) => list?.some(({ address }) => address === "::1"));
 for (const host of ["127.0.0.1", "::1"]) {
@@ -173,9 +261,9 @@ t.test("a broken kubeconfig is explained, and no secret is repeated", async (t) 
   const users: [object, RegExp][] = [
     [{ tokenFile: "absent" }, /absent: no such file/],
     [{ exec: SECRET }, /kubeconfig: user.exec: expected a mapping$/],
-    [{ "client-key-data": btoa(SECRET) }, /client-key-data: expected PEM/],
-    [{ "client-key": "key" }, /client-certificate and client-key go together/],
-    [{ username: "me", password: SECRET }, /username is not supported/],
+    [{ "client-certificate": "cert", "client-key-data": btoa(SECRET) }, /client-key-data: expected PEM/],
+    [{ "client-certificate": "cert" }, /client-certificate needs client-key/],
+    [{ "auth-provider": { name: "oidc", config: { "id-token": SECRET } } }, /auth-provider is not supported/],
     [{ exec: { command: "./absent", installHint: "see the wiki" } }, /cannot be run \(ENOENT\): see the wiki/],
     [plugin(`console.log("${SECRET}")`), /did not print JSON/],
     [plugin(`console.log("${SECRET}"); process.exitCode = 3`), /failed with status 3/],

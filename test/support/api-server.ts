@@ -11,7 +11,9 @@ import { formatHostPort } from "../../src/model/address.js";
 
 export const TOKEN = "test-only-token";
 
-export function certificatePath(name: "ca.crt" | `${"server" | "client"}.${"crt" | "key"}`): string {
+export function certificatePath(
+  name: "ca.crt" | "intermediate.crt" | "issued.crt" | `${"server" | "client"}.${"crt" | "key"}`,
+): string {
   return fileURLToPath(new URL(`../../../test/support/api-server-certificates/${name}`, import.meta.url));
 }
 
@@ -28,6 +30,7 @@ export interface SeenRequest {
   readonly path: string;
   readonly query: Readonly<Record<string, string>>;
   readonly token: string | undefined;
+  readonly headers: IncomingMessage["headersDistinct"];
   /** Tells one connection from another. */
   readonly clientPort: number | undefined;
   readonly body: unknown;
@@ -74,6 +77,14 @@ export class FakeApiServer {
     await once(api.server.listen(0, host), "listening");
     api.url = `https://${formatHostPort(host, (api.server.address() as AddressInfo).port)}`;
     return api;
+  }
+
+  /** Presents a certificate whose authority is itself signed by one that nobody has. */
+  useIntermediate(): void {
+    const [cert, key] = [certificatePath("issued.crt"), certificatePath("server.key")].map((path) =>
+      readFileSync(path),
+    );
+    this.server.setSecureContext({ cert, key });
   }
 
   close(): void {
@@ -178,6 +189,7 @@ export class FakeApiServer {
       path: pathname,
       query: Object.fromEntries(searchParams),
       token: incoming.headers.authorization?.replace("Bearer ", ""),
+      headers: incoming.headersDistinct,
       clientPort: socket.remotePort,
       body: text === "" ? undefined : JSON.parse(text),
     };

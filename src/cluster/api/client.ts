@@ -11,7 +11,9 @@ import { isRecord } from "../../support/data.js";
 import { InputError, messageOf } from "../../support/errors.js";
 import { escapeControls } from "../../support/text.js";
 import { MAX_OBJECT_LENGTH, parseJson } from "../list-splitter.js";
+import { createAgent } from "./agent.js";
 import type { Connection, Secrets } from "./credentials.js";
+import { hostOf } from "./tunnel.js";
 
 /** A request ends when the server has sent nothing for this long, however long it has lasted. */
 export const SILENCE_MS = 50_000;
@@ -62,8 +64,8 @@ export class ApiClient {
     this.server = server.origin + server.pathname.replace(/\/+$/, "");
     this.secure = server.protocol === "https:";
     this.verified = this.secure && verify;
-    this.host = server.hostname.replace(/^\[|\]$/g, "");
-    this.agent = new (this.secure ? https : http).Agent({ keepAlive: true, keepAliveMsecs: 15_000 });
+    this.host = hostOf(connection.proxy ?? server);
+    this.agent = createAgent(connection);
   }
 
   /** Resolves once the server has accepted the request. */
@@ -79,7 +81,7 @@ export class ApiClient {
     return parseJson((await collect(await this.send({ path, json: JSON.stringify(body) }, true))) || "null");
   }
 
-  /** What the server's name resolves to now. */
+  /** What the name of the server, or of the proxy that leads to it, resolves to now. */
   async addresses(): Promise<Address[]> {
     const literal = parseAddress(this.host);
     if (literal !== undefined) return [literal];
@@ -122,7 +124,7 @@ export class ApiClient {
 
   private exchange(
     { path, json, signal }: Request,
-    { token, cert, key }: Secrets,
+    { token, basic, cert, key }: Secrets,
     ca: string | undefined,
   ): Promise<{ response: http.IncomingMessage; body: Body }> {
     const { clock, connection } = this;
@@ -136,9 +138,11 @@ export class ApiClient {
           "accept-encoding": "gzip",
           "user-agent": "ipvs-proxy",
           ...(json === undefined ? {} : { "content-type": "application/json" }),
+          ...(basic === undefined ? {} : { authorization: `Basic ${basic}` }),
           ...(token === undefined ? {} : { authorization: `Bearer ${token}` }),
+          ...connection.headers,
         },
-        ...{ ca, cert, key, signal, rejectUnauthorized: connection.verify, servername: connection.serverName },
+        ...{ ca, cert, key, signal },
       });
 
       let heardAt = clock.now();

@@ -5,6 +5,8 @@ import { formatHostPort } from "../../model/address.js";
 import type { Clock } from "../../support/clock.js";
 import { systemClock } from "../../support/clock.js";
 import { InputError } from "../../support/errors.js";
+import { escapeControls } from "../../support/text.js";
+import { systemAuthorities } from "./authorities.js";
 import { ApiClient } from "./client.js";
 import type { Connection } from "./credentials.js";
 import { noText, rotatingFile, storedCredentials } from "./credentials.js";
@@ -36,10 +38,16 @@ export async function connect(options: ConnectOptions = {}): Promise<ApiClient> 
 async function locate(options: ConnectOptions, clock: Clock): Promise<Connection> {
   const { env = process.env, serviceAccountDirectory = SERVICE_ACCOUNT } = options;
   const master = options.master === "" ? undefined : options.master;
-  if (options.kubeconfig) return readKubeconfig([options.kubeconfig], master, clock);
+  const host = env.KUBERNETES_SERVICE_HOST;
+  const read = { master, clock, systemAuthorities: systemAuthorities(env) };
+  if (options.kubeconfig) {
+    const connection = await readKubeconfig([options.kubeconfig], read);
+    if (connection) return connection;
+    // client-go passes over a kubeconfig that selects nothing.
+    if (!host && !master) throw noContext([options.kubeconfig]);
+  }
 
   const direct = { verify: true, serverName: undefined };
-  const host = env.KUBERNETES_SERVICE_HOST;
   if (host) {
     return {
       ...direct,
@@ -49,14 +57,20 @@ async function locate(options: ConnectOptions, clock: Clock): Promise<Connection
     };
   }
   // With only --master, no credentials are sent: those in $KUBECONFIG or ~/.kube/config are for another server.
-  if (master)
-    return { ...direct, server: parseServer(master), authority: noText, credentials: storedCredentials(noText) };
+  if (master) {
+    const server = parseServer(master, "http");
+    return { ...direct, server, authority: read.systemAuthorities, credentials: storedCredentials(noText) };
+  }
 
   const home = options.useHomeConfig ? [join(homedir(), ".kube", "config")] : [];
   const paths = (env.KUBECONFIG ? env.KUBECONFIG.split(delimiter) : home).filter((path) => existsSync(path));
-  if (paths.length > 0) return readKubeconfig(paths, undefined, clock);
+  if (paths.length > 0) return (await readKubeconfig(paths, read)) ?? Promise.reject(noContext(paths));
   const dangling = env.KUBECONFIG ? ` (KUBECONFIG names no file that exists: ${env.KUBECONFIG})` : "";
   throw new InputError(
     `no API server to talk to${dangling}: give --kubeconfig, run in a pod, or read manifests with -f`,
   );
+}
+
+function noContext(paths: readonly string[]): InputError {
+  return new InputError(escapeControls(`${paths.join(", ")}: current-context is not set`));
 }

@@ -3,6 +3,8 @@ import { fileError, readText } from "../../support/files.js";
 /** Never log one of these, or put any part of it in an error. */
 export interface Secrets {
   readonly token?: string | undefined;
+  /** `username:password` in base64. */
+  readonly basic?: string | undefined;
   readonly cert?: string | undefined;
   readonly key?: string | undefined;
 }
@@ -21,11 +23,14 @@ export const noText: TextSource = () => Promise.resolve(undefined);
 /** Where an API server is, and how each side proves who it is. */
 export interface Connection {
   readonly server: URL;
-  /** Nothing means the system's authorities. */
+  /** Nothing means Node's own list. */
   readonly authority: TextSource;
   readonly verify: boolean;
   readonly serverName: string | undefined;
   readonly credentials: Credentials;
+  readonly proxy?: URL | undefined;
+  /** Sent with every request, over our own. */
+  readonly headers?: Readonly<Record<string, string | string[]>>;
 }
 
 /** Reads the file anew each time, since tokens and certificates are rotated. The last text covers a gap between two. */
@@ -43,6 +48,6 @@ export function rotatingFile(path: string, fallback?: string): TextSource {
   };
 }
 
-export function storedCredentials(token: TextSource, cert = noText, key = noText): Credentials {
-  return { current: async () => ({ token: await token(), cert: await cert(), key: await key() }) };
+export function storedCredentials(token: TextSource, cert = noText, key = noText, basic?: string): Credentials {
+  return { current: async () => ({ token: await token(), cert: await cert(), key: await key(), basic }) };
 }

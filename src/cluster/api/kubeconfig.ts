@@ -10,9 +10,6 @@ import type { Connection, Credentials, TextSource } from "./credentials.js";
 import { noText, rotatingFile, storedCredentials } from "./credentials.js";
 import type { ExecPlugin } from "./exec-plugin.js";
 
-/** Ignoring one of these would reach the server by another way, or as somebody else. */
-const UNSUPPORTED = ["proxy-url", "auth-provider", "username", "as"];
-
 /** A file's content, or one named cluster, user or context in it. */
 interface Section {
   readonly fields: Raw;
@@ -20,29 +17,41 @@ interface Section {
   readonly path: string;
 }
 
-/** Reads the current context. Among several files, the first to define a name wins, as for kubectl. */
+const NOTHING: Section = { fields: {}, path: "" };
+
+export interface KubeconfigOptions {
+  readonly master: string | undefined;
+  readonly clock: Clock;
+  /** For a cluster that names no authority. */
+  readonly systemAuthorities: TextSource;
+}
+
+/** Reads the current context, if there is one. Among several files, the first to define a name wins, as for kubectl. */
 export async function readKubeconfig(
   paths: readonly string[],
-  master: string | undefined,
-  clock: Clock,
-): Promise<Connection> {
+  { master, clock, systemAuthorities }: KubeconfigOptions,
+): Promise<Connection | undefined> {
   const files = await Promise.all(paths.map(load));
   try {
     const current = files.map(({ fields }) => read.text(fields["current-context"], "current-context")).find(Boolean);
-    const context = find(files, "context", current ?? soleContext(files)).fields;
-    const cluster = find(files, "cluster", read.text(context.cluster, "context.cluster"));
+    const name = current ?? soleContext(files);
+    if (name === undefined) return undefined;
+    const context = find(files, "context", name).fields;
+    const cluster = find(files, "cluster", read.text(context.cluster, "context.cluster"), master !== undefined);
+    const server = parseServer(master ?? read.text(cluster.fields.server, "cluster.server"));
+    const secure = server.protocol === "https:";
     const userName = read.text(context.user, "context.user");
-    const user = userName === "" ? { fields: {}, path: "" } : find(files, "user", userName);
-    const unsupported = UNSUPPORTED.find((field) => cluster.fields[field] ?? user.fields[field]);
-    if (unsupported) throw new InputError(`${unsupported} is not supported`);
-
+    const user = find(files, "user", userName, userName === "" || !secure);
     const authority = pem(cluster, "certificate-authority");
+    const uncompressed = read.flag(cluster.fields["disable-compression"], "disable-compression", false);
     return {
-      server: parseServer(master ?? read.text(cluster.fields.server, "cluster.server")),
-      authority,
+      server,
+      authority: !secure ? noText : authority === noText ? systemAuthorities : authority,
       verify: !read.flag(cluster.fields["insecure-skip-tls-verify"], "insecure-skip-tls-verify", false),
       serverName: read.optionalText(cluster.fields["tls-server-name"], "tls-server-name"),
-      credentials: await credentialsOf(user, cluster, clock),
+      credentials: await credentialsOf(secure ? user : NOTHING, cluster, clock),
+      proxy: proxyOf(cluster),
+      headers: { ...impersonation(user), ...(uncompressed && { "accept-encoding": "identity" }) },
     };
   } catch (error) {
     // The message leaves out the field's value, which may be a token or a key.
@@ -51,8 +60,8 @@ export async function readKubeconfig(
   }
 }
 
-export function parseServer(text: string): URL {
-  const withScheme = text.includes("://") ? text : `https://${text}`;
+export function parseServer(text: string, defaultScheme = "https"): URL {
+  const withScheme = text.includes("://") ? text : `${defaultScheme}://${text}`;
   const url = URL.canParse(withScheme) ? new URL(withScheme) : undefined;
   if (url?.protocol !== "https:" && url?.protocol !== "http:") {
     throw new InputError("the API server's address: expected a URL such as https://192.0.2.1:6443");
@@ -63,10 +72,11 @@ export function parseServer(text: string): URL {
 
 async function load(path: string): Promise<Section> {
   try {
-    const [fields] = await parseDocuments(await readText(path)).catch((error: unknown) => {
+    const [first] = await parseDocuments(await readText(path)).catch((error: unknown) => {
       // The parser's reason can quote a value.
       throw new InputError(`${/^line \d+: /.exec(messageOf(error))?.[0] ?? ""}expected valid YAML`);
     });
+    const fields = first ?? {};
     if (!isRecord(fields)) throw new InputError("expected a kubeconfig, with clusters, users and contexts");
     return { fields, path };
   } catch (error) {
@@ -78,18 +88,39 @@ function entries({ fields }: Section, kind: string): readonly Raw[] {
   return read.list(fields[`${kind}s`], `${kind}s`, (entry) => read.record(entry, ""));
 }
 
-function soleContext(files: readonly Section[]): string {
+function soleContext(files: readonly Section[]): string | undefined {
   const [only, another] = files.flatMap((file) => entries(file, "context"));
-  if (!only || another) throw new InputError("current-context is not set");
-  return read.text(only.name, "contexts[0].name");
+  return only && !another ? read.text(only.name, "contexts[0].name") : undefined;
 }
 
-function find(files: readonly Section[], kind: string, name: string): Section {
+function find(files: readonly Section[], kind: string, name: string, optional = false): Section {
   for (const file of files) {
     const entry = entries(file, kind).find((candidate) => candidate.name === name);
     if (entry) return { fields: read.record(entry[kind], kind), path: file.path };
   }
+  if (optional) return NOTHING;
   throw new InputError(`there is no ${kind} named "${name}"`);
+}
+
+function proxyOf({ fields }: Section): URL | undefined {
+  const text = read.text(fields["proxy-url"], "proxy-url");
+  if (text === "") return undefined;
+  if (URL.canParse(text) && /^(https?|socks5):\/\//i.test(text)) return new URL(text);
+  throw new read.FieldError("proxy-url", "an http, https or socks5 URL", undefined);
+}
+
+function impersonation({ fields }: Section): Record<string, string[]> {
+  const one = (field: string): string[] => [read.text(fields[field], `user.${field}`)].filter(Boolean);
+  const many = (value: unknown, field: string): string[] => [...read.list(value, field, (item) => read.text(item, ""))];
+  const headers: Record<string, string[]> = {
+    "impersonate-user": one("as"),
+    "impersonate-uid": one("as-uid"),
+    "impersonate-group": many(fields["as-groups"], "user.as-groups"),
+  };
+  for (const [key, values] of Object.entries(read.record(fields["as-user-extra"], "user.as-user-extra"))) {
+    headers[`impersonate-extra-${encodeURIComponent(key)}`] = many(values, "user.as-user-extra");
+  }
+  return Object.fromEntries(Object.entries(headers).filter(([, values]) => values.length > 0));
 }
 
 function pem({ fields, path }: Section, field: string): TextSource {
@@ -101,14 +132,21 @@ function pem({ fields, path }: Section, field: string): TextSource {
   return () => Promise.resolve(text);
 }
 
+/** As in client-go, a plugin runs only if the user has no other credentials. */
 async function credentialsOf(user: Section, cluster: Section, clock: Clock): Promise<Credentials> {
+  if (!read.isAbsent(user.fields["auth-provider"])) throw new InputError("auth-provider is not supported; use exec");
   const token = read.optionalText(user.fields.token, "user.token")?.trim();
   const tokenFile = read.optionalText(user.fields.tokenFile, "user.tokenFile");
+  const username = read.optionalText(user.fields.username, "user.username");
+  const basic =
+    username && Buffer.from(`${username}:${read.text(user.fields.password, "user.password")}`).toString("base64");
   const cert = pem(user, "client-certificate");
-  const key = pem(user, "client-key");
-  if ((cert === noText) !== (key === noText)) throw new InputError("client-certificate and client-key go together");
+  const key = cert === noText ? noText : pem(user, "client-key");
+  if (cert !== noText && key === noText) throw new InputError("client-certificate needs client-key");
   if (tokenFile) return storedCredentials(rotatingFile(resolve(dirname(user.path), tokenFile), token), cert, key);
-  if (token || read.isAbsent(user.fields.exec)) return storedCredentials(() => Promise.resolve(token), cert, key);
+  if (token || basic || cert !== noText || read.isAbsent(user.fields.exec)) {
+    return storedCredentials(() => Promise.resolve(token), cert, key, basic);
+  }
 
   const { ExecCredentials } = await import("./exec-plugin.js");
   return new ExecCredentials(await execPlugin(user, cluster), clock);
@@ -140,6 +178,8 @@ async function clusterInfo(cluster: Section): Promise<Raw> {
     "tls-server-name": cluster.fields["tls-server-name"],
     "insecure-skip-tls-verify": cluster.fields["insecure-skip-tls-verify"],
     "certificate-authority-data": authority && Buffer.from(authority).toString("base64"),
+    "proxy-url": cluster.fields["proxy-url"],
+    "disable-compression": cluster.fields["disable-compression"],
     config: extension?.extension,
   };
 }
