@@ -6,7 +6,7 @@ import { formatConfigFile } from "../config/file.js";
 import { captureNode } from "../kernel/saved/capture.js";
 import { formatSavedNode } from "../kernel/saved/files.js";
 import { familyOf, hostPrefixLength } from "../model/address.js";
-import type { ProxySettings } from "../model/settings.js";
+import { DEFAULT_SETTINGS, type ProxySettings } from "../model/settings.js";
 import { InputError, messageOf } from "../support/errors.js";
 import { escapeControls } from "../support/text.js";
 import { settingsFor, type Command } from "./command.js";
@@ -66,9 +66,13 @@ async function formatConfig(config: Config, settings: ProxySettings): Promise<st
 }
 
 /** What shapes a plan and has no place in kube-proxy's file. A replay cannot ask the API server for its addresses. */
-function ownFlags({ semantics, neverBind, apiServerAddresses }: ProxySettings): string[] {
+function ownFlags({ semantics, neverBind, apiServerAddresses, serviceBudget }: ProxySettings): string[] {
   const unbound = [...neverBind, ...apiServerAddresses.map((each) => `${each}/${hostPrefixLength(familyOf(each))}`)];
-  return [...["--semantics", semantics], ...(unbound.length === 0 ? [] : ["--never-bind", unbound.join(",")])];
+  return [
+    ...["--semantics", semantics],
+    ...(unbound.length === 0 ? [] : ["--never-bind", unbound.join(",")]),
+    ...(serviceBudget === DEFAULT_SETTINGS.serviceBudget ? [] : ["--service-budget", String(serviceBudget)]),
+  ];
 }
 
 /** Replaces an earlier snapshot, and nothing else. */

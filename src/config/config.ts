@@ -45,6 +45,7 @@ export function toConfig(values: Values, hostName: string): Config {
       neverBind: values.neverBind,
       apiServerAddresses: [],
       drainTimeoutMs: values.drainTimeoutMs,
+      serviceBudget: values.serviceBudget,
       featureGates: values.featureGates,
     },
   };

@@ -15,6 +15,7 @@ const NAMED_ALIKE = [
   "strictArp",
   "excludeCidrs",
   "neverBind",
+  "serviceBudget",
   "nodePortAddresses",
   "featureGates",
 ] as const;

@@ -60,6 +60,7 @@ const USED = {
   semantics: row("semantics", none, oneOf("compatible", "strict"), DEFAULT_SETTINGS.semantics, "compatible makes kube-proxy's kernel state, with its faults", own),
   neverBind: row("never-bind", none, cidrs, [], "External addresses that are never made local", own),
   drainTimeoutMs: row("drain-timeout", none, duration, 0, "How long a removed endpoint keeps its connections; 0 is no limit", own),
+  serviceBudget: row("service-budget", none, integer(1000), DEFAULT_SETTINGS.serviceBudget, "The most that one Service may cost a node, in points", own),
   iptablesBackend: row("iptables-backend", none, oneOf("auto", "legacy", "nft"), "auto", "Which iptables to use; auto follows the host", own),
   serviceMetrics: row("service-metrics", none, boolean, false, "Export traffic counters for each Service", own),
   dryRun: row("dry-run", none, boolean, false, "Watch and print each plan; write nothing, take no port", own),

@@ -1,7 +1,9 @@
 // Schedulers and weights from annotations. Only values from fixed lists, and numbers, leave this file.
 import { SCHEDULERS, VirtualFlag } from "../model/ipvs.js";
-import { Annotation, ANNOTATION_PREFIX, type Annotations, type EndpointSlice, type Service } from "../model/objects.js";
+import { Annotation, ANNOTATION_PREFIX, type Annotations, type EndpointSlice } from "../model/objects.js";
+import { affordableScheduler, type Allowance } from "./budget.js";
 import type { NodeFacts } from "./node.js";
+import { flawOf } from "./schedulers.js";
 import type { ServiceWarning } from "./warnings.js";
 
 export interface Scheduling {
@@ -31,25 +33,30 @@ const UNWEIGHTED = new Map([
 ]);
 
 export function schedulingOf(
-  service: Service,
-  slices: readonly EndpointSlice[],
+  { service: { annotations }, virtualServers }: Allowance,
+  hasWeights: boolean,
   node: NodeFacts,
   warnings: ServiceWarning[],
 ): Scheduling {
-  const { annotations } = service;
-  warnings.push(...ignored(annotations, "a Service", [Annotation.scheduler, Annotation.schedulerFlags]));
+  for (const each of ignored(annotations, "a Service", [Annotation.scheduler, Annotation.schedulerFlags]))
+    warnings.push(each);
   const schedulerKey = Annotation.scheduler in annotations ? Annotation.scheduler : Annotation.kubeRouterScheduler;
   const flagsKey = Annotation.schedulerFlags in annotations ? Annotation.schedulerFlags : Annotation.kubeRouterFlags;
-  const chosen = readScheduler(schedulerKey, annotations[schedulerKey], node, warnings);
-  const weights = slices.map(weightOf);
-  const hasWeights = !weights.includes(undefined) && weights.some((weight = 0) => weight > DEFAULT_WEIGHT);
+  const named = readScheduler(schedulerKey, annotations[schedulerKey], node, warnings);
+  const chosen = named && affordableScheduler(named, virtualServers, node.settings.serviceBudget, warnings);
+  const flaw = chosen && flawOf(chosen, hasWeights);
+  if (flaw) warnings.push({ reason: "SchedulerUnsuitable", message: `the scheduler ${chosen} ${flaw}` });
   const scheduler = chosen ?? defaultScheduler(node, hasWeights);
   if (hasWeights && UNWEIGHTED.has(scheduler)) {
     const message = `the scheduler ${scheduler} ignores ${Annotation.weight}; set ${Annotation.scheduler} to wrr, wlc or mh`;
     warnings.push({ reason: "WeightsIgnored", message });
   }
   const flags = readFlags(flagsKey, annotations[flagsKey], warnings);
-  if (scheduler !== "mh" && scheduler !== "sh") return { scheduler, flags: 0 };
+  if (scheduler !== "mh" && scheduler !== "sh") {
+    const message = `the scheduler ${scheduler} ignores ${flagsKey}; set ${Annotation.scheduler} to sh or mh`;
+    if (flags) warnings.push({ reason: "SchedulerUnsuitable", message });
+    return { scheduler, flags: 0 };
+  }
 
   // Without flags, `mh` hashes the port too under kube-proxy, and does not under kube-router.
   const asKubeRouter = chosen !== undefined && schedulerKey === Annotation.kubeRouterScheduler;

@@ -1,8 +1,7 @@
 // Which endpoints take new connections, and why the others do not.
-import { formatHostPort, type Family } from "../model/address.js";
 import type { RealKey, RealServer } from "../model/ipvs.js";
 import type { Endpoint, EndpointSlice, ServicePort, SlicePort } from "../model/objects.js";
-import { DEFAULT_WEIGHT, weightOf } from "./annotations.js";
+import { DEFAULT_WEIGHT } from "./annotations.js";
 import { compact } from "./compact.js";
 import type { NodeFacts } from "./node.js";
 
@@ -24,31 +23,12 @@ export type Verdict =
   | "other-node" // By node hints.
   | "not-local"; // By a Local traffic policy.
 
-/** Ports join by name and protocol, never by number. */
 export function matchingPort(slice: EndpointSlice, port: ServicePort): SlicePort | undefined {
   return slice.ports.find(({ name, protocol }) => name === port.name && protocol === port.protocol);
 }
 
 /** Sorted, so that nodes agree on the order of real servers, and with one entry per address and port. */
-export function candidatesFor(
-  port: ServicePort,
-  family: Family,
-  slices: readonly EndpointSlice[],
-  nodeName: string,
-): Candidate[] {
-  const all: Candidate[] = [];
-  // With a bad weight counted as 1, a canary's good one could take most of the traffic.
-  const isWeighted = slices.every((slice) => weightOf(slice) !== undefined);
-  for (const slice of slices) {
-    const target = slice.family === family ? matchingPort(slice, port)?.port : undefined;
-    if (target === undefined) continue;
-    const weight = (isWeighted ? weightOf(slice) : undefined) ?? DEFAULT_WEIGHT;
-    for (const endpoint of slice.endpoints) {
-      const { address } = endpoint;
-      const local = endpoint.nodeName === nodeName;
-      all.push({ key: formatHostPort(address, target), address, port: target, weight, local, endpoint });
-    }
-  }
+export function inOrder(all: Candidate[]): Candidate[] {
   all.sort((a, b) => (a.key < b.key ? -1 : a.key > b.key ? 1 : preferAmongCopies(a, b)));
   return compact(all.filter((candidate, index) => index === 0 || all[index - 1]?.key !== candidate.key));
 }

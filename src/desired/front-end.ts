@@ -32,6 +32,12 @@ export interface FrontEnd {
   readonly rules: readonly FrontEndRule[];
 }
 
+/** The real servers of a virtual server, and the scheduler that has room for them. */
+export interface Selection {
+  readonly reals: readonly Candidate[];
+  readonly scheduling: Scheduling;
+}
+
 /** What the front ends of one Service port share, in one family. */
 export interface PortContext {
   readonly key: ServiceKey;
@@ -40,9 +46,8 @@ export interface PortContext {
   readonly family: Family;
   readonly clusterIp: Address;
   readonly node: NodeFacts;
-  readonly scheduling: Scheduling;
   readonly candidates: readonly Candidate[];
-  readonly selected: Readonly<Record<Reach, readonly Candidate[]>>;
+  readonly selected: Readonly<Record<Reach, Selection>>;
   readonly hairpins: readonly SetMember[];
 }
 
@@ -63,7 +68,7 @@ export function usesDnat({ delivery, needs }: FrontEnd): boolean {
 export function clusterFrontEnd(context: PortContext, hasExternal: boolean): FrontEnd {
   const { service, node, selected, clusterIp, port } = context;
   // kube-proxy falls back to remote endpoints only if some other front end made it compute them.
-  const fallsBack = selected.local.length === 0 && hasExternal && node.settings.semantics === "compatible";
+  const fallsBack = selected.local.reals.length === 0 && hasExternal && node.settings.semantics === "compatible";
   const reach = service.internalPolicy === "Local" && !fallsBack ? "local" : "cluster";
   const draft = begin(context, "cluster-ip", clusterIp, port.port, "bound", reach);
   join(draft, "clusterIp");
@@ -112,12 +117,12 @@ export function externalFrontEnds(context: PortContext, kind: ExternalKind, addr
 /** Where nothing tells pods from outside clients, a Local address with no endpoint here serves everyone. */
 function externalPolicyOf({ service, node, family, selected }: PortContext): TrafficPolicy {
   if (service.externalPolicy === "Cluster" || node.settings.semantics === "compatible") return service.externalPolicy;
-  return selected.local.length > 0 || podMatch(node, family) !== undefined ? "Local" : "Cluster";
+  return selected.local.reals.length > 0 || podMatch(node, family) !== undefined ? "Local" : "Cluster";
 }
 
 /** With no local endpoint, the virtual server of an external address holds the others for pods and the node. */
 function reachOf({ selected }: PortContext, policy: TrafficPolicy): Reach {
-  return policy === "Local" && selected.local.length > 0 ? "local" : "cluster";
+  return policy === "Local" && selected.local.reals.length > 0 ? "local" : "cluster";
 }
 
 function begin(
@@ -128,7 +133,8 @@ function begin(
   delivery: Delivery,
   reach: Reach,
 ): Draft {
-  const { service, scheduling } = context;
+  const { service } = context;
+  const { reals, scheduling } = context.selected[reach];
   const virtual: VirtualServer = {
     protocol: context.port.protocol,
     address,
@@ -147,7 +153,7 @@ function begin(
     delivery,
     candidates: context.candidates,
     reach,
-    reals: context.selected[reach],
+    reals,
     members: [...context.hairpins],
     needs: NONE,
     rules: NONE,

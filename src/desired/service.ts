@@ -1,15 +1,20 @@
 // One Service with its slices, plus the node's facts, gives what the kernel should hold for it.
 import { familyOf, type Address, type Family } from "../model/address.js";
-import type { VirtualKey } from "../model/ipvs.js";
+import { virtualKey, type VirtualId, type VirtualKey } from "../model/ipvs.js";
 import { serviceKey, type EndpointSlice, type Service, type ServicePort } from "../model/objects.js";
-import { schedulingOf, sliceWarnings } from "./annotations.js";
+import { schedulingOf, sliceWarnings, type Scheduling } from "./annotations.js";
+import { allowanceOf } from "./budget.js";
 import { compact } from "./compact.js";
+import type { Reservation, Title } from "./conflicts.js";
 import { isUnservable } from "./delivery.js";
-import { candidatesFor, select, type Candidate } from "./endpoints.js";
-import { clusterFrontEnd, externalFrontEnds, isOnClusterIp, type FrontEnd, type PortContext } from "./front-end.js";
+import { inOrder, select, type Candidate } from "./endpoints.js";
+import { clusterFrontEnd, externalFrontEnds, isOnClusterIp } from "./front-end.js";
+import type { FrontEnd, PortContext, Selection } from "./front-end.js";
+import { Listings } from "./listings.js";
 import type { NodeFacts } from "./node.js";
+import { scaledToFit, tableWarnings, withRoomFor } from "./schedulers.js";
 import { portMember, SETS, type SetMember } from "./sets.js";
-import { frontEndWarnings, type ServiceWarning } from "./warnings.js";
+import { abridged, frontEndWarnings, type ServiceWarning } from "./warnings.js";
 
 /** What a `healthCheckNodePort` reports. */
 export interface HealthCheck {
@@ -22,8 +27,9 @@ export interface DesiredService {
   readonly service: Service;
   /** Why the proxy does nothing for it, as a clause: "it is headless". */
   readonly skipped: string | undefined;
-  /** What it asks for. Another Service may have a better claim to some: see `DesiredState`. */
+  /** What it asks for. Another Service may have a better claim to some: see `conflicts.ts`. */
   readonly frontEnds: readonly FrontEnd[];
+  readonly reservations: readonly Reservation[];
   readonly healthCheck: HealthCheck | undefined;
   readonly warnings: readonly ServiceWarning[];
 }
@@ -31,41 +37,64 @@ export interface DesiredService {
 const NONE: readonly never[] = [];
 const NO_CLUSTER_IP = "it has no cluster IP yet; the API server assigns one, or set spec.clusterIP";
 
+/** It never throws: a fault that one Service brings out would otherwise stop every node, at every restart. */
 export function desiredService(service: Service, slices: readonly EndpointSlice[], node: NodeFacts): DesiredService {
-  const skipped = reasonToSkip(service, node);
-  if (skipped !== undefined) {
-    const warnings =
-      skipped === NO_CLUSTER_IP ? [{ reason: "NoClusterIP", message: `skipped: ${skipped}` } as const] : NONE;
-    return { service, skipped, frontEnds: NONE, healthCheck: undefined, warnings };
+  const unserved = (skipped: string, reason?: ServiceWarning["reason"]): DesiredService => {
+    const warnings = reason ? [{ reason, message: `skipped: ${skipped}` }] : NONE;
+    return { service, skipped, frontEnds: NONE, reservations: NONE, healthCheck: undefined, warnings };
+  };
+  try {
+    const skipped = reasonToSkip(service, node);
+    if (skipped === undefined) return served(service, slices, node);
+    return unserved(skipped, skipped === NO_CLUSTER_IP ? "NoClusterIP" : undefined);
+  } catch (error) {
+    return unserved(`working it out met a fault in ipvs-proxy, which should be reported (${String(error)})`, "Failed");
   }
+}
 
-  const key = serviceKey(service);
+function served(asked: Service, slices: readonly EndpointSlice[], node: NodeFacts): DesiredService {
+  const key = serviceKey(asked);
   const warnings = slices.flatMap(sliceWarnings);
-  const scheduling = schedulingOf(service, slices, node, warnings);
-  const needsLocal = service.internalPolicy === "Local" || service.externalPolicy === "Local";
-  const frontEnds: FrontEnd[] = [];
+  const listings = Listings.of(slices, node.settings.nodeName);
+  const allowance = allowanceOf(asked, listings.count, node.settings, warnings);
+  const { service, mostEndpoints } = allowance;
+  const named = schedulingOf(allowance, listings.hasWeights, node, warnings);
+  const hasLocalPolicy = service.internalPolicy === "Local" || service.externalPolicy === "Local";
+  const everywhere = mostEndpoints === Infinity ? listings : listings.bestFirst();
+  // The subset that all nodes share may have no endpoint here.
+  const here = hasLocalPolicy && everywhere !== listings ? everywhere.onThisNode() : undefined;
+
+  const all: FrontEnd[] = [];
   for (const clusterIp of service.clusterIps) {
     const family = familyOf(clusterIp);
     if (!node.families.includes(family)) continue;
     for (const port of service.ports) {
-      const candidates = candidatesFor(port, family, slices, node.settings.nodeName);
-      const selected = {
-        cluster: select(candidates, "cluster", node),
-        local: needsLocal ? select(candidates, "local", node) : NONE,
-      };
+      const shared = everywhere.candidates(port, family, mostEndpoints);
+      const nearby = here?.candidates(port, family, mostEndpoints);
+      const candidates = nearby ? inOrder(shared.concat(nearby)) : shared;
+      const cluster = select(shared, "cluster", node);
+      const local = hasLocalPolicy ? select(nearby ?? shared, "local", node) : NONE;
+      const selected = { cluster: scheduled(cluster, named, node), local: scheduled(local, named, node) };
+      for (const each of tableWarnings(cluster, named, node)) warnings.push(each);
       const hairpins = hairpinsOf(candidates, port, family);
-      const context = { key, service, port, family, clusterIp, node, scheduling, candidates, selected, hairpins };
-      for (const frontEnd of frontEndsOf(context)) frontEnds.push(frontEnd);
+      const context = { key, service, port, family, clusterIp, node, candidates, selected, hairpins };
+      for (const frontEnd of frontEndsOf(context)) all.push(frontEnd);
     }
   }
-  for (const warning of frontEndWarnings(service, frontEnds, node)) warnings.push(warning);
+  const frontEnds = mergeRepeats(all);
   return {
-    service,
-    skipped,
-    frontEnds: mergeRepeats(frontEnds),
+    service: asked,
+    skipped: undefined,
+    frontEnds,
+    reservations: reservationsOf(service, frontEnds, node),
     healthCheck: healthCheckOf(service, frontEnds),
-    warnings: warnings.length > 0 ? warnings : NONE,
+    warnings: abridged(warnings.concat(frontEndWarnings(service, frontEnds, node))),
   };
+}
+
+function scheduled(reals: readonly Candidate[], named: Scheduling, node: NodeFacts): Selection {
+  const scheduling = withRoomFor(reals.length, named, node);
+  return { scheduling, reals: scaledToFit(reals, scheduling) };
 }
 
 function reasonToSkip(service: Service, node: NodeFacts): string | undefined {
@@ -113,6 +142,24 @@ function mergeRepeats(frontEnds: readonly FrontEnd[]): readonly FrontEnd[] {
     }
   }
   return [...byKey.values()];
+}
+
+/** Where another Service's front end would take the health checks, or the traffic for a balancer that is a proxy. */
+function reservationsOf(service: Service, frontEnds: readonly FrontEnd[], node: NodeFacts): readonly Reservation[] {
+  const { ingress, ports, healthCheckNodePort } = service;
+  const proxies = ingress.filter(({ mode }) => mode === "Proxy");
+  if (healthCheckNodePort === 0 && proxies.length === 0) return NONE;
+  const reservations = new Map<VirtualKey, Reservation>();
+  const reserve = (id: VirtualId, title: Title): unknown =>
+    reservations.set(virtualKey(id), { key: virtualKey(id), service: serviceKey(service), title });
+  for (const { address } of proxies)
+    for (const { protocol, port } of ports) reserve({ protocol, address, port }, "load balancer address");
+  if (healthCheckNodePort !== 0) {
+    for (const address of node.nodePortAddresses.concat(ingress.map((each) => each.address)))
+      reserve({ protocol: "TCP", address, port: healthCheckNodePort }, "health check port");
+  }
+  for (const { key } of frontEnds) reservations.delete(key);
+  return [...reservations.values()];
 }
 
 function healthCheckOf(service: Service, frontEnds: readonly FrontEnd[]): HealthCheck | undefined {

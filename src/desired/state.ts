@@ -5,13 +5,14 @@ import type { VirtualKey } from "../model/ipvs.js";
 import type { ClusterView, ServiceKey } from "../model/objects.js";
 import type { ProxySettings } from "../model/settings.js";
 import { Claims } from "./claims.js";
+import { byPrecedence, conflictWarning, isFrontEnd, type Claim } from "./conflicts.js";
 import type { FrontEndRule } from "./front-end-rules.js";
-import { isOnClusterIp, type FrontEnd } from "./front-end.js";
+import type { FrontEnd } from "./front-end.js";
 import { nodeFacts, type HostFacts, type NodeFacts } from "./node.js";
 import { Scope } from "./scope.js";
 import { desiredService, type DesiredService } from "./service.js";
 import { SETS, type KnownSet, type SetRole } from "./sets.js";
-import type { ServiceWarning } from "./warnings.js";
+import { abridged, type ServiceWarning } from "./warnings.js";
 
 /** What a node should hold, from scratch. It does no I/O, reads no clock and ignores the order of its input. */
 export function desiredState(cluster: ClusterView, host: HostFacts, settings: ProxySettings): DesiredState {
@@ -38,7 +39,8 @@ export class DesiredState {
 
   private readonly byService = new Map<ServiceKey, DesiredService>();
   /** Best claim first. Only that one is served. */
-  private readonly claimants = new Map<VirtualKey, readonly FrontEnd[]>();
+  private readonly claimants = new Map<VirtualKey, readonly Claim[]>();
+  private readonly precedence = byPrecedence((key) => this.byService.get(key)?.service.createdAt);
   private readonly withRules = new Set<VirtualKey>();
   private readonly rulesById: Partial<Record<Family, ReadonlyMap<string, KeyedRule> | undefined>> = {};
   private readonly members = new Map<KnownSet, Claims>();
@@ -58,12 +60,13 @@ export class DesiredState {
     return this.byService;
   }
 
-  virtualKeys(): Iterable<VirtualKey> {
-    return this.claimants.keys();
+  *virtualKeys(): Iterable<VirtualKey> {
+    for (const key of this.claimants.keys()) if (this.frontEnd(key)) yield key;
   }
 
   frontEnd(key: VirtualKey): FrontEnd | undefined {
-    return this.claimants.get(key)?.[0];
+    const best = this.claimants.get(key)?.[0];
+    return best && isFrontEnd(best) ? best : undefined;
   }
 
   /** By `id`, sorted by front end. A rule that several share comes with the first of them. */
@@ -126,17 +129,12 @@ export class DesiredState {
     return need === undefined || this.needs[family].has(need) || this.membersOf(SETS[family][need]).size > 0;
   }
 
-  warningsOf(key: ServiceKey): ServiceWarning[] {
+  warningsOf(key: ServiceKey): readonly ServiceWarning[] {
     const desired = this.byService.get(key);
-    const warnings = [...(desired?.warnings ?? [])];
-    for (const frontEnd of desired?.frontEnds ?? []) {
-      const winner = this.frontEnd(frontEnd.key);
-      if (winner === undefined || winner === frontEnd) continue;
-      const why = isOnClusterIp(winner) && !isOnClusterIp(frontEnd) ? "owns that cluster IP" : "came first";
-      const message = `it does not get ${frontEnd.key}: it goes to ${winner.service}, which ${why}`;
-      warnings.push({ reason: "AddressConflict", message });
-    }
-    return warnings;
+    const conflicts = claimsOf(desired).flatMap(
+      (each) => conflictWarning(each, this.claimants.get(each.key) ?? []) ?? [],
+    );
+    return (desired?.warnings ?? []).concat(abridged(conflicts));
   }
 
   /** Per family and policy, the Services under a Local policy that have endpoints, but none here. */
@@ -175,17 +173,16 @@ export class DesiredState {
   /** Recomputes one Service and marks what that changed. Returns the other Services that share a front end with it. */
   update(key: ServiceKey, cluster: ClusterView, changes: Scope): ServiceKey[] {
     const service = cluster.service(key);
-    const before = this.byService.get(key)?.frontEnds ?? [];
+    const before = claimsOf(this.byService.get(key));
     const desired = service && desiredService(service, cluster.slices(key), this.facts);
     if (desired === undefined) this.byService.delete(key);
     else this.byService.set(key, desired);
 
     // New claims go in before old ones come out, so that what both want is never seen to change.
     const conflicting: ServiceKey[] = [];
-    for (const frontEnd of desired?.frontEnds ?? []) this.reclaim(frontEnd.key, key, frontEnd, changes, conflicting);
-    for (const frontEnd of before) {
-      if (this.claimants.get(frontEnd.key)?.includes(frontEnd))
-        this.reclaim(frontEnd.key, key, undefined, changes, conflicting);
+    for (const claim of claimsOf(desired)) this.reclaim(claim.key, key, claim, changes, conflicting);
+    for (const claim of before) {
+      if (this.claimants.get(claim.key)?.includes(claim)) this.reclaim(claim.key, key, undefined, changes, conflicting);
     }
     return conflicting;
   }
@@ -193,17 +190,17 @@ export class DesiredState {
   private reclaim(
     key: VirtualKey,
     service: ServiceKey,
-    claim: FrontEnd | undefined,
+    claim: Claim | undefined,
     changes: Scope,
     conflicting: ServiceKey[],
   ): void {
     const previous = this.frontEnd(key);
     const others = this.claimants.get(key)?.filter((other) => other.service !== service) ?? [];
     for (const other of others) conflicting.push(other.service);
-    const claimants = claim === undefined ? others : others.concat(claim).sort((a, b) => this.precedence(a, b));
-    const [winner] = claimants;
-    if (winner === undefined) this.claimants.delete(key);
+    const claimants = claim === undefined ? others : others.concat(claim).sort(this.precedence);
+    if (claimants.length === 0) this.claimants.delete(key);
     else this.claimants.set(key, claimants);
+    const winner = this.frontEnd(key);
     if (winner === previous) return;
 
     changes.addVirtual(key, (winner ?? previous)?.service);
@@ -213,13 +210,6 @@ export class DesiredState {
     else this.withRules.delete(key);
     const family = (winner ?? previous)?.family;
     if (family && ownRules(winner) !== ownRules(previous)) this.rulesChanged(family, changes);
-  }
-
-  /** The same on every node: a cluster IP's owner, then the older Service, then the first by name. */
-  private precedence(a: FrontEnd, b: FrontEnd): number {
-    const age = ({ service }: FrontEnd): number => this.byService.get(service)?.service.createdAt ?? Number.MAX_VALUE;
-    const ownsAddress = Number(isOnClusterIp(b)) - Number(isOnClusterIp(a));
-    return ownsAddress || age(a) - age(b) || (a.service < b.service ? -1 : 1);
   }
 
   /** Only what is released is marked. The planner finds the rest from the front end that wants it. */
@@ -243,6 +233,11 @@ export class DesiredState {
     this.rulesById[family] = undefined;
     changes.rules.add(family);
   }
+}
+
+function claimsOf(desired: DesiredService | undefined): readonly Claim[] {
+  if (desired === undefined) return [];
+  return desired.reservations.length === 0 ? desired.frontEnds : [...desired.frontEnds, ...desired.reservations];
 }
 
 function ownRules(frontEnd: FrontEnd | undefined): string {

@@ -14,7 +14,12 @@ export interface ServiceWarning {
     | "AddressLeftUnbound"
     | "AddressOnLocalNetwork"
     | "AddressConflict"
+    | "AddressContested"
     | "AddressNotServed"
+    | "Failed"
+    | "OverBudget"
+    | "SchedulerTooSmall"
+    | "SchedulerUnsuitable"
     | "NoClusterIP"
     | "NoSparePort"
     | "PodsNotDetected"
@@ -23,10 +28,27 @@ export interface ServiceWarning {
   readonly message: string;
 }
 
+const MOST_OF_A_REASON = 5;
+const NONE: readonly never[] = [];
+
+/** Without repeats, and with only the first few of each reason: a Service can have one for each of thousands of ports. */
+export function abridged(warnings: readonly ServiceWarning[]): readonly ServiceWarning[] {
+  if (warnings.length === 0) return NONE;
+  const byReason = new Map<ServiceWarning["reason"], Set<string>>();
+  for (const { reason, message } of warnings) byReason.set(reason, (byReason.get(reason) ?? new Set()).add(message));
+  return [...byReason].flatMap(([reason, all]) => {
+    const messages = [...all].slice(0, MOST_OF_A_REASON);
+    if (all.size > messages.length) messages.push(`and ${all.size - messages.length} more such warnings`);
+    return messages.map((message) => ({ reason, message }));
+  });
+}
+
 export function frontEndWarnings(service: Service, frontEnds: readonly FrontEnd[], node: NodeFacts): ServiceWarning[] {
   const external = frontEnds.filter((frontEnd) => !isOnClusterIp(frontEnd));
   if (external.length + service.ingress.length + service.externalIps.length === 0) return [];
-  const all = external.flatMap((frontEnd) =>
+  // What holds for one port of an address holds for the others.
+  const addresses = new Map(external.map((frontEnd) => [`${frontEnd.kind} ${frontEnd.virtual.address}`, frontEnd]));
+  const all = [...addresses.values()].flatMap((frontEnd) =>
     [aboutAddress, aboutSourceRanges, aboutPods, aboutSparePorts].flatMap(
       (check) => check(frontEnd, service, node) ?? [],
     ),
@@ -39,7 +61,7 @@ export function frontEndWarnings(service: Service, frontEnds: readonly FrontEnd[
     const message = `${address} is not served: it is a loopback, link-local, multicast, broadcast or unspecified address`;
     all.push({ reason: "AddressNotServed", message });
   }
-  return [...new Map(all.map((warning) => [warning.message, warning])).values()];
+  return all;
 }
 
 type Check = (frontEnd: FrontEnd, service: Service, node: NodeFacts) => ServiceWarning | undefined;
@@ -59,9 +81,9 @@ const aboutAddress: Check = ({ virtual: { address }, delivery, kind }, _service,
   return { reason: "AddressOnLocalNetwork", message };
 };
 
-const aboutSourceRanges: Check = ({ kind, family, virtual: { address } }, { sourceRanges, ingress }, { settings }) => {
+const aboutSourceRanges: Check = ({ kind, family, virtual: { address } }, { sourceRanges }, { settings }) => {
   if (sourceRanges.length === 0 || kind === "node-port") return undefined;
-  if (!ingress.some((each) => each.address === address && each.mode === "VIP")) {
+  if (kind === "external-ip") {
     const message = `external IP ${address} admits everyone: loadBalancerSourceRanges cover only a load balancer's addresses`;
     return { reason: "SourceRangesIgnored", message };
   }

@@ -40,6 +40,8 @@ export interface ProxySettings {
   readonly apiServerAddresses: readonly Address[];
   /** 0 lets a drain last as long as its connections. */
   readonly drainTimeoutMs: number;
+  /** The most that one Service may cost a node, in the points of `desired/budget.ts`. */
+  readonly serviceBudget: number;
   readonly featureGates: FeatureGates;
 }
 
@@ -56,5 +58,6 @@ export const DEFAULT_SETTINGS: Omit<ProxySettings, "nodeName"> = {
   neverBind: [],
   apiServerAddresses: [],
   drainTimeoutMs: 0,
+  serviceBudget: 1_200_000,
   featureGates: {},
 };

@@ -58,4 +58,9 @@ export function completeFrontEnds(desired: DesiredState, observed: ObservedState
     for (const { set, member } of members) scope.addMember(set, member, service);
     for (const { set, member } of surplusMembers(frontEnd, desired, observed)) scope.addMember(set, member, service);
   }
+  // Binding an address makes every virtual server on it ours, and one that nobody wants must go first.
+  for (const address of scope.addresses.keys()) {
+    if (observed.bound.has(address) || !desired.bound.has(address)) continue;
+    for (const { key } of observed.virtualsAt(address)) if (!desired.frontEnd(key)) scope.addVirtual(key);
+  }
 }

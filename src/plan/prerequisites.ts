@@ -133,12 +133,11 @@ export class Prerequisites {
     const translating = [inCluster, dnat].filter((set) => observed.mayHave(set, portMember(id)));
     if (!frontEnd) return unless(translating.length === 0 && !(held && this.isOurs(held)), "removal", key);
     if (!held && translating.length === 0) return undefined;
-    const isStale =
-      translating.some((set) => !desired.membersOf(set).has(portMember(id))) ||
-      (held !== undefined && (held.doubtful || departingReals(frontEnd, held).some(({ real }) => real.weight > 0)));
+    const isStale = translating.some((set) => !desired.membersOf(set).has(portMember(id)));
     return (
       this.isProtected(frontEnd) ??
       unless(!isStale, "convergence", key) ??
+      this.hasDrained(frontEnd) ??
       (translating.length > 0 ? this.hasOwnRules(frontEnd, "nat") : undefined)
     );
   }
@@ -151,6 +150,12 @@ export class Prerequisites {
       return unless(!isLeftover, "removal", held.key);
     });
   }
+
+  private readonly hasDrained = remembering((frontEnd: FrontEnd): Unmet => {
+    const held = this.observed.virtuals.get(frontEnd.key);
+    const isStale = held && (held.doubtful || departingReals(frontEnd, held).some(({ real }) => real.weight > 0));
+    return unless(!isStale, "convergence", frontEnd.key);
+  });
 
   private hasMembers(frontEnd: FrontEnd): Unmet {
     const { desired, observed } = this;

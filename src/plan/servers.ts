@@ -2,6 +2,7 @@
 import { keepsFlows } from "../desired/endpoints.js";
 import type { FrontEnd } from "../desired/front-end.js";
 import type { NodeFacts } from "../desired/node.js";
+import { withRoomFor } from "../desired/schedulers.js";
 import {
   openConnections,
   realKey,
@@ -58,10 +59,7 @@ export function planFrontEnd(
   operations: Operation[],
 ): void {
   const { key, service } = frontEnd;
-  const departing = held ? departingReals(frontEnd, held) : [];
-  const actions = departing.map((each) => departureOf(frontEnd.virtual.protocol, each, overdue(key, each.key)));
-  const drains = actions.some((action) => action !== "remove");
-  const virtual = needsStandIn(frontEnd, drains, node) ? { ...frontEnd.virtual, scheduler: "rr" } : frontEnd.virtual;
+  const virtual = settingsFor(frontEnd, held, node);
   const step = "add-servers";
   if (held === undefined) operations.push({ facility, kind: "add-virtual", step, service, key, virtual });
   else if (!sameSettings(held.virtual, virtual)) {
@@ -81,9 +79,9 @@ export function planFrontEnd(
   }
   for (const operation of drained) operations.push(operation);
 
-  for (const [index, each] of departing.entries()) {
+  for (const each of held ? departingReals(frontEnd, held) : []) {
     const { real: from } = each;
-    const action = actions[index];
+    const action = departureOf(virtual.protocol, each, overdue(key, each.key));
     const real = { key: each.key, address: from.address, port: from.port, weight: 0 };
     const common = { facility, step: "drain-reals", service, key, virtual, real, from } as const;
     if (action === "drain") operations.push({ kind: "update-real", ...common });
@@ -98,10 +96,20 @@ export function planFrontEnd(
   }
 }
 
-/** `dh` refuses every client while the real server that it hashes to has weight 0, so `rr` stands in meanwhile. */
-export function needsStandIn({ virtual, reals }: FrontEnd, drains: boolean, node: NodeFacts): boolean {
-  if (virtual.scheduler !== "dh" || node.settings.semantics === "compatible") return false;
-  return drains || reals.some(({ weight }) => weight === 0);
+/** The virtual server that is wanted, or the same with a stand-in for a scheduler that its old real servers would break. */
+export function settingsFor(frontEnd: FrontEnd, held: ObservedVirtual | undefined, node: NodeFacts): VirtualServer {
+  const { virtual, reals } = frontEnd;
+  if (!["dh", "sh", "mh"].includes(virtual.scheduler) || node.settings.semantics === "compatible") return virtual;
+  const departing = held ? countDeparting(frontEnd, held) : 0;
+  if (virtual.scheduler !== "dh") return { ...virtual, ...withRoomFor(reals.length + departing, virtual, node) };
+  // `dh` refuses every client while the real server that it hashes to has weight 0.
+  return departing > 0 || reals.some(({ weight }) => weight === 0) ? { ...virtual, scheduler: "rr" } : virtual;
+}
+
+function countDeparting({ reals }: FrontEnd, held: ObservedVirtual): number {
+  let departing = held.reals.size;
+  for (const { key } of reals) if (held.reals.has(key)) departing--;
+  return departing;
 }
 
 export function planRemoval(
@@ -122,10 +130,7 @@ export function planRemoval(
 
 /** The real servers that the kernel holds and the front end no longer selects. */
 export function departingReals(frontEnd: FrontEnd, held: ObservedVirtual): Departing[] {
-  let kept = 0;
-  for (const { key } of frontEnd.reals) if (held.reals.has(key)) kept++;
-  if (kept === held.reals.size) return [];
-
+  if (countDeparting(frontEnd, held) === 0) return [];
   const states = new Map<RealKey, EndpointState | "selected">();
   for (const candidate of frontEnd.candidates)
     states.set(candidate.key, keepsFlows(candidate, frontEnd.reach) ? "serving" : "listed");

@@ -12,7 +12,7 @@ import { entryOf, type Operation } from "../plan/operation.js";
 import { completeFrontEnds, planScope } from "../plan/planner.js";
 import { Prerequisites, type Unmet } from "../plan/prerequisites.js";
 import { tablesInUse } from "../plan/rules.js";
-import { agrees, departingReals, needsStandIn, sameSettings } from "../plan/servers.js";
+import { agrees, departingReals, sameSettings, settingsFor } from "../plan/servers.js";
 import type { Clock } from "../support/clock.js";
 import { Backlog } from "./backlog.js";
 import { Blocked } from "./blocked.js";
@@ -225,7 +225,7 @@ export class Reconciler {
     if (unmet) this.blocked.add(unmet, { entry: { kind: "virtual", key }, service, test }, this.clock.now());
     // Keep one copy of each in memory rather than two, and no connection counts to go stale.
     if (sameSettings(held.virtual, virtual)) held.virtual = virtual;
-    else if (!needsStandIn(frontEnd, departingReals(frontEnd, held).length > 0, desired.node))
+    else if (!sameSettings(held.virtual, settingsFor(frontEnd, held, desired.node)))
       backlog.bulk.addVirtual(key, service);
     if (!keepsLocal(frontEnd, desired, observed)) for (const real of reals) held.reals.set(real.key, real);
     this.flows.review(frontEnd);

@@ -43,7 +43,8 @@ t.test("it does not move when the ports are listed in another order, or a usual 
 t.test("a Service with too many ports to leave spare ones is told that its address is not served", async (t) => {
   const ports = portsOf(range(1, 22_000));
   const web = service("web", "10.96.0.20", { ports, externalIps: ["203.0.113.10"], externalPolicy: "Local" });
-  const node = nodeFacts(new ClusterStore("node-a"), { families: FAMILIES, addresses: [], gateways: [] }, SETTINGS);
+  const settings = { ...SETTINGS, serviceBudget: 3_000_000 };
+  const node = nodeFacts(new ClusterStore("node-a"), { families: FAMILIES, addresses: [], gateways: [] }, settings);
   const { frontEnds, warnings } = desiredService(web, [], node);
   t.strictSame(
     warnings.map(({ reason }) => reason),

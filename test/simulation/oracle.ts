@@ -59,10 +59,13 @@ export function addressesOf(cluster: ClusterView, owner: string, nodeAddresses: 
   );
 }
 
-/** Where two Services ask for one address and port, the older gets it. */
+/** Where two Services ask for one address and port, one that was assigned it gets it, or else the older. */
 export function servedAddresses(cluster: ClusterView, nodeAddresses: readonly string[]): Map<string, ServiceAddress> {
   const all = [...cluster.serviceKeys()].flatMap((owner) => addressesOf(cluster, owner, nodeAddresses));
-  return new Map(all.sort((a, b) => b.service.createdAt! - a.service.createdAt!).map((each) => [each.key, each]));
+  const isAssigned = ({ kind, address }: ServiceAddress) =>
+    Number(kind !== "external" || nodeAddresses.includes(address));
+  all.sort((a, b) => isAssigned(a) - isAssigned(b) || b.service.createdAt! - a.service.createdAt!);
+  return new Map(all.map((each) => [each.key, each]));
 }
 
 /** Where a new connection must be able to go, in the form that `connect` gives. */

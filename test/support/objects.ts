@@ -108,3 +108,13 @@ export function numbered(n: number, endpoints = 1): [Service, EndpointSlice] {
   const pods = Array.from({ length: endpoints }, (_, index) => address(128, n * endpoints + index));
   return [service(`s${n}`, address(100, n)), slice(`s${n}`, pods)];
 }
+
+export const many = <Item>(count: number, make: (n: number) => Item): Item[] =>
+  Array.from({ length: count }, (_, n) => make(n));
+
+/** The nth of many addresses, by default of remote pods. */
+export const podIp = (n: number, first = 10): string => `${first}.${128 + (n >> 16)}.${(n >> 8) & 255}.${n & 255}`;
+
+/** Named ports from 1000 up, for a Service or a slice. */
+export const ports = (count: number) =>
+  many(count, (n) => ({ name: `p${n}`, protocol: "TCP" as const, port: 1000 + n, nodePort: 0 }));

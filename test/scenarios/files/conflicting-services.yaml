@@ -80,7 +80,9 @@ endpoints:
       + 10.96.0.20
     device kube-ipvs0
       + 10.96.0.20/32
-- warnings: ["shop/newer: it does not get TCP 203.0.113.10:80: it goes to shop/older, which came first"]
+- warnings:
+    - "shop/older: shop/newer asks for TCP 203.0.113.10:80 too, and does not get it"
+    - "shop/newer: it does not get TCP 203.0.113.10:80: it goes to shop/older, which came first"
 - delete: shop/older
 - changes: |
     virtual TCP 203.0.113.10:80

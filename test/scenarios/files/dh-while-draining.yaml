@@ -16,6 +16,10 @@ endpoints:
   - { addresses: [10.244.2.6], nodeName: node-b }
 ---
 - start:
+- warnings:
+    [
+      "shop/web: the scheduler dh chooses by destination address, which is the same for all clients, so one endpoint gets everything; sh and mh choose by client",
+    ]
 - connections: { TCP 10.96.0.20:80 -> 10.244.2.5:8080: 1 }
 - kernel: |
     virtual TCP 10.96.0.20:80
@@ -45,11 +49,19 @@ endpoints:
       + real 10.244.2.5:8080 weight 0 (1 open)
 # Compatible semantics keep the scheduler, as kube-proxy does.
 - start: --semantics compatible
+- warnings:
+    [
+      "shop/web: the scheduler dh chooses by destination address, which is the same for all clients, so one endpoint gets everything; sh and mh choose by client",
+    ]
 - changes: |
     virtual TCP 10.96.0.20:80
       - scheduler rr
       + scheduler dh
 - start:
+- warnings:
+    [
+      "shop/web: the scheduler dh chooses by destination address, which is the same for all clients, so one endpoint gets everything; sh and mh choose by client",
+    ]
 - connections: { TCP 10.96.0.20:80 -> 10.244.2.5:8080: 0 }
 - wait: 5s
 - kernel: |

@@ -1,0 +1,87 @@
+// A Service's slices, by the port that they serve. Ports join by name and protocol, never by number.
+import { formatHostPort, type Family } from "../model/address.js";
+import type { Endpoint, EndpointSlice, ServicePort } from "../model/objects.js";
+import { DEFAULT_WEIGHT, weightOf } from "./annotations.js";
+import { inOrder, type Candidate } from "./endpoints.js";
+
+interface Group {
+  readonly slice: EndpointSlice;
+  readonly endpoints: readonly Endpoint[];
+  readonly weight: number;
+}
+
+const keyOf = ({ name, protocol }: Pick<ServicePort, "name" | "protocol">, family: Family): string =>
+  `${family} ${protocol} ${name}`;
+
+export class Listings {
+  private readonly byPort = new Map<string, { readonly group: Group; readonly port: number }[]>();
+
+  static of(slices: readonly EndpointSlice[], nodeName: string): Listings {
+    const weights = slices.map(weightOf);
+    // With a bad weight counted as 1, a canary's good one could take most of the traffic.
+    const usable = weights.includes(undefined) ? [] : weights;
+    const groups = slices.map((slice, at) => ({
+      slice,
+      endpoints: slice.endpoints,
+      weight: usable[at] ?? DEFAULT_WEIGHT,
+    }));
+    return new Listings(groups, nodeName);
+  }
+
+  private constructor(
+    private readonly groups: readonly Group[],
+    private readonly nodeName: string,
+  ) {
+    for (const group of groups) {
+      for (const each of group.endpoints.length > 0 ? group.slice.ports : []) {
+        const key = keyOf(each, group.slice.family);
+        const listings = this.byPort.get(key);
+        if (listings === undefined) this.byPort.set(key, [{ group, port: each.port }]);
+        else if (listings.at(-1)?.group !== group) listings.push({ group, port: each.port });
+      }
+    }
+  }
+
+  get hasWeights(): boolean {
+    return this.groups.some(({ weight }) => weight > DEFAULT_WEIGHT);
+  }
+
+  readonly count = (port: ServicePort, family: Family): number =>
+    this.byPort.get(keyOf(port, family))?.reduce((sum, { group }) => sum + group.endpoints.length, 0) ?? 0;
+
+  /** The first `most` that are listed for a port. */
+  candidates(servicePort: ServicePort, family: Family, most: number): Candidate[] {
+    const all: Candidate[] = [];
+    for (const { group, port } of this.byPort.get(keyOf(servicePort, family)) ?? []) {
+      for (const endpoint of group.endpoints) {
+        if (all.length >= most) return inOrder(all);
+        const { address } = endpoint;
+        const local = endpoint.nodeName === this.nodeName;
+        all.push({ key: formatHostPort(address, port), address, port, weight: group.weight, local, endpoint });
+      }
+    }
+    return inOrder(all);
+  }
+
+  /** The same endpoints, with those that can take traffic listed first. */
+  bestFirst(): Listings {
+    const rankOf = ({ ready, serving }: Endpoint, weight: number): number =>
+      ready ? Number(weight === 0) : serving === false ? 3 : 2;
+    const groups = [0, 1, 2, 3].flatMap((rank) => this.only((endpoint, weight) => rankOf(endpoint, weight) === rank));
+    return new Listings(groups, this.nodeName);
+  }
+
+  onThisNode(): Listings {
+    return new Listings(
+      this.only(({ nodeName }) => nodeName === this.nodeName),
+      this.nodeName,
+    );
+  }
+
+  private only(isKept: (endpoint: Endpoint, weight: number) => boolean): Group[] {
+    return this.groups.map((group) => ({
+      ...group,
+      endpoints: group.endpoints.filter((endpoint) => isKept(endpoint, group.weight)),
+    }));
+  }
+}
