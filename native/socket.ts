@@ -5,6 +5,9 @@ import type { KoffiFunc } from "koffi";
 const AF_NETLINK = 16;
 const SOCK_RAW = 3;
 const SOCK_CLOEXEC = 0x80000;
+const SOL_SOCKET = 1;
+const SO_ATTACH_FILTER = 26;
+const FILTER_INSTRUCTION_SIZE = 8;
 const MSG_TRUNC = 0x20;
 const MSG_DONTWAIT = 0x40;
 
@@ -13,6 +16,8 @@ type Transfer = KoffiFunc<(descriptor: number, bytes: Uint8Array, length: number
 interface Libc {
   readonly socket: (domain: number, type: number, protocol: number) => number;
   readonly setsockopt: (descriptor: number, level: number, name: number, value: Int32Array, size: number) => number;
+  readonly bind: (descriptor: number, address: Uint8Array, size: number) => number;
+  readonly attachFilter: (descriptor: number, program: Uint8Array) => number;
   readonly send: Transfer;
   readonly recv: Transfer;
   readonly close: (descriptor: number) => number;
@@ -25,9 +30,16 @@ function loadLibc(): Libc {
   const koffi = createRequire(import.meta.url)("koffi") as typeof import("koffi");
   // The process's own symbols, so that glibc and musl both work.
   const self = koffi.load(null);
+  const filter = koffi.struct({ length: "ushort", instructions: "void *" });
+  const setFilter = self.func("setsockopt", "int", ["int", "int", "int", koffi.pointer(filter), "uint32_t"]);
   return {
     socket: self.func("socket", "int", ["int", "int", "int"]),
     setsockopt: self.func("setsockopt", "int", ["int", "int", "int", "void *", "uint32_t"]),
+    bind: self.func("bind", "int", ["int", "void *", "uint32_t"]),
+    attachFilter(descriptor, instructions) {
+      const program = { length: instructions.length / FILTER_INSTRUCTION_SIZE, instructions };
+      return setFilter(descriptor, SOL_SOCKET, SO_ATTACH_FILTER, program, koffi.sizeof(filter)) as number;
+    },
     send: self.func("send", "long", ["int", "void *", "size_t", "int"]),
     recv: self.func("recv", "long", ["int", "void *", "size_t", "int"]),
     close: self.func("close", "int", ["int"]),
@@ -53,6 +65,18 @@ export class NativeSocket {
 
   setOption(level: number, name: number, value: number): number {
     return this.resultOf(this.libc.setsockopt(this.descriptor, level, name, Int32Array.of(value), 4));
+  }
+
+  /** Subscribes to the multicast groups whose bits are set. */
+  bind(groups: number): number {
+    const address = Uint32Array.of(0, 0, groups).buffer;
+    new Uint16Array(address)[0] = AF_NETLINK;
+    return this.resultOf(this.libc.bind(this.descriptor, new Uint8Array(address), address.byteLength));
+  }
+
+  /** Replaces the socket's classic BPF program. */
+  attachFilter(program: Uint8Array): number {
+    return this.resultOf(this.libc.attachFilter(this.descriptor, program));
   }
 
   send(bytes: Uint8Array, length: number): number {

@@ -8,6 +8,7 @@ import { FakeIptables } from "./iptables/fake.js";
 import { FakeIPVS } from "./ipvs/fake.js";
 import type { Kernel } from "./kernel.js";
 import { FakeLinks } from "./links/fake.js";
+import { FakeMonitor } from "./monitor/fake.js";
 import { FakeNftables } from "./nftables/fake.js";
 import { FakeRouting } from "./routing/fake.js";
 import { FakeSysctl } from "./sysctl/fake.js";
@@ -32,10 +33,11 @@ export class FakeKernel implements Kernel {
   readonly routing: FakeRouting;
   readonly conntrack: FakeConntrack;
   readonly sysctl: FakeSysctl;
+  readonly monitor = new FakeMonitor();
   readonly nftables = new FakeNftables(this.requests);
 
   constructor(options: FakeKernelOptions = {}) {
-    const shared = { ...options, requests: this.requests };
+    const shared = { ...options, requests: this.requests, monitor: this.monitor };
     this.families = options.families ?? FAMILIES;
     this.ipvs = new FakeIPVS(shared);
     this.ipset = new FakeIPSet({ ...shared, isInUse: (set) => this.iptables.usesSet(set) });

@@ -4,6 +4,7 @@ import type { Ipset, IpsetReader } from "./ipset/interface.js";
 import type { Iptables, IptablesReader } from "./iptables/interface.js";
 import type { Ipvs, IpvsReader } from "./ipvs/interface.js";
 import type { Links, LinksReader } from "./links/interface.js";
+import type { Monitor } from "./monitor/interface.js";
 import type { Nftables, NftablesReader } from "./nftables/interface.js";
 import type { Routing, RoutingReader } from "./routing/interface.js";
 import type { Sysctl, SysctlReader } from "./sysctl/interface.js";
@@ -37,6 +38,7 @@ export interface Kernel extends KernelReader {
   readonly routing: Routing;
   readonly sysctl: Sysctl;
   readonly conntrack: Conntrack;
+  readonly monitor: Monitor;
   readonly nftables?: Nftables;
   /** A fresh node's first writes would wait for a dozen modules, one process each. This loads them in one, and never fails. */
   preloadModules?(): Promise<void>;

@@ -9,6 +9,7 @@ import { openIpvs, type NetlinkIpvs } from "./ipvs/netlink.js";
 import type { Kernel } from "./kernel.js";
 import { NetlinkLinks } from "./links/netlink.js";
 import { loadModules, usualModules } from "./modules.js";
+import { NetlinkMonitor } from "./monitor/netlink.js";
 import { NetlinkNftables } from "./nftables/netlink.js";
 import { NetlinkRouting } from "./routing/netlink.js";
 import type { SysctlReader } from "./sysctl/interface.js";
@@ -24,14 +25,15 @@ export async function openKernel({ iptablesBackend, log }: KernelOptions = {}): 
   requireLinux();
   const opening = [openIpvs(), openIpset(), openIptables({ backend: iptablesBackend, log })] as const;
   const outcomes = await Promise.allSettled(opening);
-  const links = new NetlinkLinks();
+  const monitor = new NetlinkMonitor();
+  const links = new NetlinkLinks({}, monitor.ignoreDevice);
   const routing = new NetlinkRouting();
   const conntrack = new NetlinkConntrack();
   const sysctl = new ProcSysctl();
   const nftables = new NetlinkNftables();
   const close = (): void => {
     for (const outcome of outcomes) if (outcome.status === "fulfilled") outcome.value.close();
-    for (const facility of [links, routing, conntrack]) facility.close();
+    for (const facility of [links, routing, conntrack, monitor]) facility.close();
   };
   try {
     // Without the privilege no module can be loaded, so whatever else seems to be missing may not be.
@@ -52,6 +54,7 @@ export async function openKernel({ iptablesBackend, log }: KernelOptions = {}): 
       links,
       routing,
       conntrack,
+      monitor,
       sysctl,
       nftables,
       preloadModules,

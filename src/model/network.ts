@@ -11,7 +11,7 @@ export const FWMARK_TABLE = 18790;
 
 export interface NextHop {
   readonly address: Address;
-  /** Of a default route. */
+  /** Of a default route in the main table. */
   readonly isGateway: boolean;
 }
 
@@ -28,6 +28,8 @@ export interface InterfaceAddress {
   readonly device: string;
   readonly address: Address;
   readonly prefixLength: number;
+  /** Only in IPv6: the host sends from it only if it has no other, or sends to this very address. */
+  readonly deprecated?: true;
 }
 
 /** `ip rule add priority PRIORITY fwmark MARK/MARK lookup TABLE` */

@@ -25,7 +25,16 @@ export type IpsetWrite =
 export type LinkWrite =
   | { readonly kind: "create-device"; readonly device: string }
   | { readonly kind: "delete-device"; readonly device: string }
-  | { readonly kind: "bind-address"; readonly device: string; readonly address: Address }
+  | {
+      readonly kind: "bind-address";
+      readonly device: string;
+      readonly address: Address;
+      /**
+       * Keeps the host from choosing it as its source towards others. An IPv6 address is deprecated, even if it is
+       * already bound. An IPv4 one gets host scope, which the kernel cannot change afterwards.
+       */
+      readonly neverSource?: boolean;
+    }
   | {
       readonly kind: "unbind-address";
       readonly device: string;

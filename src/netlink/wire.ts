@@ -10,7 +10,14 @@ export const ATTRIBUTE_HEADER_SIZE = 4;
 
 export const Bus = { route: 0, netfilter: 12, generic: 16 } as const;
 export const MessageType = { error: 2, done: 3, firstOfFamily: 16 } as const;
-export const RequestFlag = { request: 0x1, acknowledge: 0x4, exclusive: 0x200, dump: 0x300, create: 0x400 } as const;
+export const RequestFlag = {
+  request: 0x1,
+  acknowledge: 0x4,
+  replace: 0x100,
+  exclusive: 0x200,
+  dump: 0x300,
+  create: 0x400,
+} as const;
 export const ReplyFlag = { dumpInterrupted: 0x10, capped: 0x100, explained: 0x200 } as const;
 export const AttributeFlag = { nested: 0x8000, networkOrder: 0x4000 } as const;
 

@@ -74,10 +74,9 @@ export class MessageWriter {
     this.words[this.attribute(type, 4) >> 2] = unsigned(value, 0xffffffff);
   }
 
-  u32Pair(type: number, first: number, second: number): void {
-    const at = this.attribute(type, 8);
-    this.words[at >> 2] = unsigned(first, 0xffffffff);
-    this.words[(at + 4) >> 2] = unsigned(second, 0xffffffff);
+  u32s(type: number, values: readonly number[]): void {
+    let word = this.attribute(type, 4 * values.length) >> 2;
+    for (const value of values) this.words[word++] = unsigned(value, 0xffffffff);
   }
 
   bigEndian16(type: number, value: number): void {

@@ -17,9 +17,11 @@ export function planAddress(
   operations: Operation[],
 ): void {
   const [step, device] = ["add-addresses", SERVICE_DEVICE] as const;
-  if (desired.bound.has(address) && !observed.bound.has(address)) {
+  const neverSource = desired.node.settings.semantics === "strict";
+  const isBound = observed.bound.has(address);
+  if (desired.bound.has(address) && (!isBound || (neverSource && observed.preferred.has(address)))) {
     const service = cause ?? desired.firstOwner(desired.bound, address);
-    operations.push({ facility: "links", kind: "bind-address", step, service, device, address });
+    operations.push({ facility: "links", kind: "bind-address", step, service, device, address, neverSource, isBound });
   }
   if (desired.routed.has(address) && !observed.routed.has(address)) {
     const service = cause ?? desired.firstOwner(desired.routed, address);

@@ -50,6 +50,8 @@ export class ObservedState {
   readonly sets = new Map<string, ObservedSet>();
   readonly rules = new ObservedRules();
   bound = new Presence();
+  /** The bound IPv6 addresses that are not deprecated, and which the host may therefore send from. */
+  preferred = new Presence();
   routed = new Presence();
   /** What version 0.1 left of its fwmark steering: the routes of its table, and the routing rules that lead there. */
   fwmarkRoutes = new Presence();
@@ -117,18 +119,19 @@ export class ObservedState {
     this.byKey.delete(key);
   }
 
-  /** Keeps the other interfaces' addresses, and returns those on our device that are ours to manage. */
-  sortAddresses(addresses: readonly InterfaceAddress[]): Address[] {
-    this.hostAddresses = addresses.filter(({ device }) => device !== SERVICE_DEVICE);
+  /** Picks out the addresses on our device that are ours to manage. */
+  sortAddresses(addresses: readonly InterfaceAddress[]): { bound: Address[]; preferred: Address[] } {
     this.oddPrefixes.clear();
-    const managed: Address[] = [];
-    for (const { device, address, prefixLength } of addresses) {
+    const [bound, preferred]: [Address[], Address[]] = [[], []];
+    for (const { device, address, prefixLength, deprecated } of addresses) {
       const family = familyOf(address);
       if (device !== SERVICE_DEVICE || isLoopback(address) || isIpv6LinkLocal(address)) continue;
       if (prefixLength !== hostPrefixLength(family)) this.oddPrefixes.set(address, prefixLength);
-      if (this.families.includes(family)) managed.push(address);
+      if (!this.families.includes(family)) continue;
+      bound.push(address);
+      if (family === "IPv6" && !deprecated) preferred.push(address);
     }
-    return managed;
+    return { bound, preferred };
   }
 
   prefixLengthOf(address: Address): number {
@@ -144,6 +147,8 @@ export class ObservedState {
       if (KNOWN_SETS.get(operation.set)?.role === "dnat") this.forgetConnections(operation.member);
     } else if (operation.kind === "bind-address" || operation.kind === "unbind-address") {
       this.bound.set(operation.address, presence(operation.kind === "bind-address"));
+      if (acknowledged && familyOf(operation.address) === "IPv6")
+        this.preferred.set(operation.address, operation.kind === "bind-address" && !operation.neverSource);
     } else if (operation.kind === "add-local-route" || operation.kind === "delete-local-route") {
       const routes = operation.table === LOCAL_TABLE ? this.routed : this.fwmarkRoutes;
       routes.set(operation.address, presence(operation.kind === "add-local-route"));

@@ -82,7 +82,12 @@ interface Draining {
   readonly drains?: readonly VirtualKey[];
 }
 
-type LinkChange = LinkWrite & Draining & { readonly facility: "links" };
+type LinkChange = LinkWrite &
+  Draining & {
+    readonly facility: "links";
+    /** The address is bound already, and is only to be deprecated. */
+    readonly isBound?: boolean;
+  };
 type RoutingChange = Exclude<RoutingWrite, { kind: "add-mark-rule" }> & Draining & { readonly facility: "routing" };
 
 /** A write, with what a reader of the plan needs to know about it. */

@@ -64,6 +64,8 @@ export function changesOf(operation: Operation): Change[] {
     case "delete-device":
       return remove(`device ${operation.device}`);
     case "bind-address":
+      if (operation.isBound)
+        return change(`address ${operation.address} on ${operation.device} preferred_lft forever => 0`);
       return add(`address ${operation.address} on ${operation.device}`);
     case "unbind-address":
       return remove(`address ${operation.address} on ${operation.device}${drains(operation.drains)}`);

@@ -89,7 +89,11 @@ function detailsOf(operation: Operation): object {
     case "delete-device":
       return { device: operation.device };
     case "bind-address":
-      return { device: operation.device, address: operation.address };
+      return {
+        device: operation.device,
+        address: operation.address,
+        ...(operation.neverSource && { neverSource: true }),
+      };
     case "unbind-address":
       return { device: operation.device, address: operation.address, prefixLength: operation.prefixLength };
     case "add-local-route":

@@ -56,15 +56,17 @@ export class DriftScan {
 
   private readonly readLinks = async (): Promise<void> => {
     const { observed } = this;
-    const changed = this.journal(observed.bound);
+    const [changed, changedPreferred] = [this.journal(observed.bound), this.journal(observed.preferred)];
     const hasDevice = (await this.reader.links.getLink(SERVICE_DEVICE)) !== undefined;
-    const bound = observed.sortAddresses(await this.reader.links.listAddresses());
+    const { bound, preferred } = observed.sortAddresses(await this.reader.links.listAddresses());
     const correct = await this.compare(observed.bound, changed, bound);
+    const correctPreferred = await this.compare(observed.preferred, changedPreferred, preferred);
     this.adoptions.push([
       "links",
       (scope) => {
         const lostDevice = observed.hasDevice && !hasDevice;
         observed.hasDevice = hasDevice;
+        correctPreferred((address) => scope.addAddress(address));
         return Number(lostDevice) + correct((address) => scope.addAddress(address));
       },
     ]);
@@ -72,7 +74,6 @@ export class DriftScan {
 
   private readonly readRouting = async (): Promise<void> => {
     const { desired, observed, reader } = this;
-    observed.nextHops = await reader.routing.listNextHops();
     if (desired.routed.size + observed.routed.size === 0) return;
     const changed = this.journal(observed.routed);
     const correct = await this.compare(

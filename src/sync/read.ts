@@ -94,7 +94,11 @@ async function readSets(reader: KernelReader, observed: ObservedState): Promise<
 
 async function readNetwork(reader: KernelReader, observed: ObservedState): Promise<void> {
   observed.hasDevice = (await reader.links.getLink(SERVICE_DEVICE)) !== undefined;
-  observed.bound = new Presence(observed.sortAddresses(await reader.links.listAddresses()));
+  const addresses = await reader.links.listAddresses();
+  const { bound, preferred } = observed.sortAddresses(addresses);
+  observed.bound = new Presence(bound);
+  observed.preferred = new Presence(preferred);
+  observed.hostAddresses = addresses.filter(({ device }) => device !== SERVICE_DEVICE);
   observed.nextHops = await reader.routing.listNextHops();
   observed.routed = new Presence((await reader.routing.readTable(LOCAL_TABLE)).localAddresses);
   const fwmark = await reader.routing.readTable(FWMARK_TABLE);

@@ -16,6 +16,7 @@ import type { Reason } from "../plan/prerequisites.js";
 import { USUAL_TABLES } from "../plan/rules.js";
 import { sleep, type Cancel, type Clock } from "../support/clock.js";
 import { DriftChecks } from "./drift.js";
+import { HostWatch } from "./host-watch.js";
 import { Notices } from "./notices.js";
 import type { SyncObserver, SyncStatus } from "./observer.js";
 import { readNode } from "./read.js";
@@ -48,6 +49,7 @@ export class Syncer {
   private readonly observer: SyncObserver;
   private readonly reconciler: Reconciler;
   private readonly drift: DriftChecks;
+  private readonly host: HostWatch;
   private readonly senders: Senders;
   private readonly notices: Notices;
   private readonly stopping = new AbortController();
@@ -85,6 +87,7 @@ export class Syncer {
       schedulerMissing: (name: string) => this.learnSchedulerMissing(name),
     };
     this.reconciler = new Reconciler(kernel, this.desired, clock, observer, owner, options.passLimit);
+    this.host = new HostWatch(kernel, this.observed, clock, observer, () => this.learnFacts());
     this.senders = new Senders(kernel, this.desired, clock, () => this.learnFacts());
     this.drift = new DriftChecks(kernel, this.reconciler, options.syncPeriodMs, clock, observer, this.wake);
   }
@@ -141,6 +144,7 @@ export class Syncer {
     this.stopping.abort();
     this.cancelThrottle?.();
     this.drift.stop();
+    this.host.stop();
     this.senders.stop();
     await this.loop;
     await this.reconciler.stop();
@@ -177,6 +181,7 @@ export class Syncer {
     const { observed, workers } = this.reconciler;
     // Under strict semantics the first balancer needs the raw table, and should not wait to have it read.
     const tables = settings.semantics === "strict" ? [...USUAL_TABLES, "raw" as const] : USUAL_TABLES;
+    this.host.listen();
     try {
       await Promise.all([readNode(kernel, observed, virtuals), ...workers.map((worker) => worker.read(tables))]);
       return startedAt;
@@ -198,6 +203,7 @@ export class Syncer {
       await sleep(this.clock, retryDelay(attempts), this.stopping.signal);
       if (!this.stopping.signal.aborted) readAt = await this.readKernel();
     }
+    await this.host.start();
     if (readAt === undefined || this.stopped) return;
     this.phase = "running";
     await this.pass(true);
@@ -223,13 +229,16 @@ export class Syncer {
     this.queuedSince = undefined;
     this.cancelThrottle?.();
 
-    if (this.drift.adopt()) this.factsAreStale = true;
+    if (this.drift.adopt()) {
+      this.factsAreStale = true;
+      // A few changes have no notification, such as routes that go with their nexthop object.
+      this.host.notice("lost");
+    }
     this.passWanted = false;
     const changed = await this.recompute(isFirst);
     if (isFirst) this.markLeftovers();
     const applied = await reconciler.pass();
     this.senders.start();
-    if (this.ready && applied.some(({ kind }) => kind === "add-local-route")) void this.rereadNextHops();
     this.report(startedAt, applied, changed);
   }
 
@@ -302,13 +311,6 @@ export class Syncer {
       this.notices.announceWarnings(key);
     }
     return changed;
-  }
-
-  /** An address that has just been made local may be the next hop of a route that is newer than the last drift check. */
-  private async rereadNextHops(): Promise<void> {
-    const { observed } = this.reconciler;
-    observed.nextHops = await this.options.kernel.routing.listNextHops().catch(() => observed.nextHops);
-    if (observed.nextHops.some(({ address }) => this.desired.routed.has(address))) this.learnFacts();
   }
 
   private learnFacts(): void {

@@ -39,6 +39,18 @@ export const linkCases: Cases = {
     t.strictSame([await bound(kernel), await bound(kernel, "other0")], [[], ["10.96.0.1/32"]]);
   },
 
+  async "an IPv6 address that is never to be a source is deprecated, even if it was bound"(t, { links }) {
+    await given(links, [createDevice(), bind("10.96.0.1"), bind("fd00:96::1"), bind("fd00:96::2")]);
+    const never = ["10.96.0.1", "10.96.0.2", "fd00:96::1", "fd00:96::3"];
+    await given(links, [...never.map((address) => ({ ...bind(address), neverSource: true })), bind("fd00:96::3")]);
+    const found = (await links.listAddresses()).filter((entry) => entry.device === device);
+    sameItems(
+      t,
+      found.map(({ address, deprecated }) => (deprecated ? `${address} deprecated` : address)),
+      ["10.96.0.1", "10.96.0.2", "fd00:96::1 deprecated", "fd00:96::2", "fd00:96::3 deprecated"],
+    );
+  },
+
   async "unbinding or deleting what is absent succeeds, and touches nothing else"(t, kernel) {
     await given(kernel.links, [unbind("10.96.0.1", 32), { kind: "delete-device", device }]);
     await given(kernel.links, [createDevice(), bind("10.96.0.1"), bind("fd00:96::1")]);

@@ -7,6 +7,7 @@ import { FWMARK_TABLE as table, LOCAL_TABLE, SERVICE_DEVICE } from "../../src/mo
 import { given, type AddFlows, type Cases } from "./case.js";
 import { localRoutes } from "./network.js";
 import { faultCases } from "./real-faults.js";
+import { realMonitorCases } from "./real-monitor.js";
 import { realRouteCases } from "./real-routes.js";
 import { run, toolCases } from "./real-tools.js";
 import { CONTRACT, contractSuite } from "./suite.js";
@@ -68,6 +69,7 @@ t.setTimeout(0);
 const groups: Record<string, Cases> = {
   ...CONTRACT,
   routing: { ...CONTRACT.routing, ...realRouteCases },
+  monitor: { ...CONTRACT.monitor, ...realMonitorCases },
   "standard tools": toolCases,
   faults: faultCases,
 };

@@ -71,7 +71,24 @@ export const realRouteCases: Cases = {
     t.strictSame(Object.keys(sources).flatMap(routesTo), [], "it is deleted without naming the source");
   },
 
-  async "each next hop of the main table is listed once, and is a gateway if any default route has it"(t, { routing }) {
+  async "the host never chooses an address that was bound so, unless it sends to that very one"(t, { links }) {
+    // Our device comes first, and the link to the pod has no address to send from.
+    await given(links, [{ kind: "create-device", device }]);
+    await given(links, [{ kind: "bind-address", device, address: "fd00:96::1" }]);
+    ip(...UPLINK.slice(0, 3), "link add pod0 up type veth peer name pod1", "link set pod1 up");
+    ip("route add 10.244.1.5 dev pod0", "route add fd00:244::5 dev pod0");
+    const sourceTo = (address: string) => /src (\S+)/.exec(run(`ip route get ${address}`))?.[1];
+    t.equal(sourceTo("fd00:244::5"), "fd00:96::1", "as kube-proxy binds it, it is chosen");
+    const bound = ["10.96.0.1", "fd00:96::1", "fd00:96::2"];
+    await given(
+      links,
+      bound.map((address) => ({ kind: "bind-address", device, address, neverSource: true })),
+    );
+    t.strictSame(["10.244.1.5", "fd00:244::5", ...bound].map(sourceTo), ["192.0.2.10", "2001:db8::10", ...bound]);
+    ip("link delete pod0");
+  },
+
+  async "each next hop is listed once, and is a gateway if a default route of the main table has it"(t, { routing }) {
     ip(
       ...UPLINK,
       "route add default via 192.0.2.1",
@@ -80,7 +97,7 @@ export const realRouteCases: Cases = {
       "route add 10.3.0.0/16 nexthop via 192.0.2.2 nexthop via 192.0.2.3",
       "route add 10.4.0.0/16 via inet6 2001:db8::4",
       "route add 10.5.0.0/16 dev other0",
-      "route add 10.6.0.0/16 via 192.0.2.6 table 100",
+      "route add default via 192.0.2.6 table 100",
       "route add blackhole 10.7.0.0/16",
       "route add ::/0 via 2001:db8::1",
       "route add fd00:1::/64 via 2001:db8::1",
@@ -88,7 +105,7 @@ export const realRouteCases: Cases = {
     );
     sameItems(t, await routing.listNextHops(), [
       ...["192.0.2.1", "2001:db8::1"].map((address) => ({ address, isGateway: true })),
-      ...["192.0.2.2", "192.0.2.3", "2001:db8::2", "2001:db8::3", "2001:db8::4"].map((address) => ({
+      ...["192.0.2.2", "192.0.2.3", "192.0.2.6", "2001:db8::2", "2001:db8::3", "2001:db8::4"].map((address) => ({
         address,
         isGateway: false,
       })),

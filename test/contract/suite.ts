@@ -5,6 +5,7 @@ import type { AddFlows, Cases } from "./case.js";
 import { ipsetCases } from "./ipset.js";
 import { iptablesCases } from "./iptables.js";
 import { ipvsCases } from "./ipvs.js";
+import { monitorCases } from "./monitor.js";
 import { conntrackCases, linkCases, routingCases, sysctlCases } from "./network.js";
 import { ownRuleCases } from "./own-rules.js";
 
@@ -13,6 +14,7 @@ export const CONTRACT: Record<string, Cases> = {
   ipset: ipsetCases,
   links: linkCases,
   routing: routingCases,
+  monitor: monitorCases,
   conntrack: conntrackCases,
   sysctl: sysctlCases,
   iptables: { ...iptablesCases, ...ownRuleCases },

@@ -89,7 +89,10 @@ void t.test("what is encoded decodes to the same", async (t) => {
     const request = echo((writer) =>
       links.encodeWrite(writer, { kind: "unbind-address", device: "d", ...rest }, index),
     );
-    return collect(links.decodeAddresses, request)[0];
+    return collect<links.IndexedAddress, undefined>(
+      (message, found) => links.decodeAddresses(message, found, { family: familyOf(rest.address) }),
+      request,
+    )[0];
   });
   holds(
     "rules",
@@ -157,12 +160,12 @@ void t.test("a damaged reply gives a typed error, never a crash or a hang", asyn
     (message) => ipvs.decodeReal(message, "IPv6"),
     ipset.decodeLowestRevision,
     links.decodeLink,
-    ...[ipset.decodeSets, ipset.decodeMembers, links.decodeAddresses].map(
-      (decode) => (message: Message) => decode(message, []),
-    ),
-    ...[routing.decodeMarkRules, routing.decodeLocalRoutes, routing.decodeNextHops].map(
+    ...[ipset.decodeSets, ipset.decodeMembers].map((decode) => (message: Message) => decode(message, [])),
+    ...[routing.decodeMarkRules, routing.decodeLocalRoutes].map(
       (decode) => (message: Message) => decode(message, [], query),
     ),
+    (message) => links.decodeAddresses(message, [], query),
+    (message) => routing.decodeNextHops(message, [], query.family),
     (message) => decodeFlows(message, [], scan),
   ];
   let refused = 0;

@@ -65,7 +65,7 @@ const refusal = {
     "delete-virtual",
     "set-chain",
     "bind-address",
-    "listAddresses",
+    "listHostAddresses",
     "listVirtuals",
     "listMembers",
     "readTable",

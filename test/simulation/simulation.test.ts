@@ -50,9 +50,9 @@ const PLANTED: [bug: string, file: string, text: string | RegExp, replacement: s
   ["blocked work is never woken", "sync/blocked.js", "unmet && keyOf(unmet) === key", "true", /left undone/],
   [
     "a failed read counts as empty",
-    "sync/drift-scan.js",
-    "links.listAddresses()",
-    "links.listAddresses().catch(() => [])",
+    "sync/host-watch.js",
+    "links.listHostAddresses()",
+    "links.listHostAddresses().catch(() => [])",
     /unchanged Service broke/,
   ],
   [

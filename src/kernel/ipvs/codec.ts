@@ -128,7 +128,7 @@ function putVirtual(writer: MessageWriter, id: VirtualId, settings?: VirtualServ
   writer.bigEndian16(Virtual.port, id.port);
   if (settings) {
     writer.string(Virtual.scheduler, settings.scheduler);
-    writer.u32Pair(Virtual.flags, settings.flags | (settings.persistenceSeconds > 0 ? PERSISTENT : 0), ALL_BITS);
+    writer.u32s(Virtual.flags, [settings.flags | (settings.persistenceSeconds > 0 ? PERSISTENT : 0), ALL_BITS]);
     writer.u32(Virtual.timeout, settings.persistenceSeconds);
     // Affinity is per client address: a mask for IPv4, but a prefix length for IPv6.
     writer.u32(Virtual.netmask, family === "IPv4" ? ALL_BITS : 128);

@@ -1,24 +1,32 @@
 // Links and addresses over rtnetlink: linux/if_link.h and linux/if_addr.h.
-import { familyOf, hostPrefixLength, type Address, type Family } from "../../model/address.js";
-import type { Link } from "../../model/network.js";
+import { familyOf, hostPrefixLength, type Family } from "../../model/address.js";
+import type { InterfaceAddress, Link } from "../../model/network.js";
 import type { LinkWrite } from "../../model/writes.js";
 import type { Message } from "../../netlink/reader.js";
-import { FAMILY_NUMBERS, familyNumbered, RequestFlag } from "../../netlink/wire.js";
+import { FAMILY_NUMBERS, RequestFlag } from "../../netlink/wire.js";
 import type { MessageWriter } from "../../netlink/writer.js";
 
 const Type = { newLink: 16, deleteLink: 17, getLink: 18, newAddress: 20, deleteAddress: 21, getAddress: 22 } as const;
 const LinkField = { name: 3, info: 18, extras: 29 } as const;
-const AddressField = { peer: 1, local: 2 } as const;
+const AddressField = { peer: 1, local: 2, lifetimes: 6 } as const;
+const DEPRECATED = 0x20;
+const HOST_SCOPE = 254;
+const FOREVER = 0xffffffff;
 const INFO_KIND = 1;
 const SKIP_STATISTICS = 0x8;
 const LINK_HEADER_SIZE = 16;
 const ADDRESS_HEADER_SIZE = 8;
 const CREATE_NEW = RequestFlag.create | RequestFlag.exclusive;
+const CREATE_OR_REPLACE = RequestFlag.create | RequestFlag.replace;
 
-export interface IndexedAddress {
+export interface IndexedAddress extends Omit<InterfaceAddress, "device"> {
   readonly index: number;
-  readonly address: Address;
-  readonly prefixLength: number;
+}
+
+/** Without an index, it is for every device. */
+export interface AddressQuery {
+  readonly family: Family;
+  readonly index?: number;
 }
 
 function beginLink(writer: MessageWriter, type: number, flags?: number): void {
@@ -51,27 +59,34 @@ export function encodeWrite(writer: MessageWriter, write: LinkWrite, index: numb
   } else {
     const family = familyOf(write.address);
     const binds = write.kind === "bind-address";
-    writer.begin(binds ? Type.newAddress : Type.deleteAddress, binds ? CREATE_NEW : 0);
-    writer.headerBytes(FAMILY_NUMBERS[family], binds ? hostPrefixLength(family) : write.prefixLength);
+    const neverSource = binds && write.neverSource === true;
+    const deprecates = neverSource && family === "IPv6";
+    const scope = neverSource && family === "IPv4" ? HOST_SCOPE : 0;
+    if (binds) writer.begin(Type.newAddress, deprecates ? CREATE_OR_REPLACE : CREATE_NEW);
+    else writer.begin(Type.deleteAddress);
+    writer.headerBytes(FAMILY_NUMBERS[family], binds ? hostPrefixLength(family) : write.prefixLength, 0, scope);
     writer.headerU32(index);
     writer.address(AddressField.local, write.address);
     // Without this, an IPv4 delete ignores the prefix length.
     writer.address(AddressField.peer, write.address);
+    // Preferred for no time, and valid for ever.
+    if (deprecates) writer.u32s(AddressField.lifetimes, [0, FOREVER, 0, 0]);
   }
 }
 
 /** One family at a time: a dump of all forgets that it was interrupted when it moves on to the next. */
-export function encodeListAddresses(writer: MessageWriter, family: Family): void {
+export function encodeListAddresses(writer: MessageWriter, { family, index = 0 }: AddressQuery): void {
   writer.begin(Type.getAddress, RequestFlag.dump);
   writer.headerBytes(FAMILY_NUMBERS[family]);
-  writer.headerU32(0);
+  writer.headerU32(index);
 }
 
-export function decodeAddresses(message: Message, addresses: IndexedAddress[]): void {
-  const family = familyNumbered(message.u8(0));
-  if (!family) return;
+export function decodeAddresses(message: Message, addresses: IndexedAddress[], { family }: AddressQuery): void {
+  // Asked for a family that it lacks, the kernel lists the others.
+  if (message.u8(0) !== FAMILY_NUMBERS[family]) return;
   const fields = message.attributes(ADDRESS_HEADER_SIZE);
   // IPv6 gives a local address only when there is a peer to tell it from.
   const address = fields.address(fields.has(AddressField.local) ? AddressField.local : AddressField.peer, family);
-  addresses.push({ index: message.u32(4), address, prefixLength: message.u8(1) });
+  const found = { index: message.u32(4), address, prefixLength: message.u8(1) };
+  addresses.push(family === "IPv6" && message.u8(2) & DEPRECATED ? { ...found, deprecated: true } : found);
 }

@@ -1,12 +1,21 @@
-import { FAMILIES, familyOf, hostPrefixLength, type Address, type Family } from "../../model/address.js";
-import type { InterfaceAddress, Link } from "../../model/network.js";
+import {
+  FAMILIES,
+  familyOf,
+  hostPrefixLength,
+  isIpv6LinkLocal,
+  type Address,
+  type Family,
+} from "../../model/address.js";
+import { SERVICE_DEVICE, type InterfaceAddress, type Link } from "../../model/network.js";
 import type { LinkWrite } from "../../model/writes.js";
 import type { Failure, KernelErrorCode } from "../errors.js";
 import { FakeRequests, performAll } from "../fake-requests.js";
+import type { FakeMonitor } from "../monitor/fake.js";
 import type { Links } from "./interface.js";
 
 export interface FakeLinksOptions {
   readonly requests?: FakeRequests;
+  readonly monitor?: FakeMonitor;
   readonly families?: readonly Family[] | undefined;
   /** The host's own addresses. Their devices are created too. */
   readonly addresses?: readonly InterfaceAddress[] | undefined;
@@ -25,11 +34,13 @@ export class FakeLinks implements Links {
   readonly requests: FakeRequests;
   readonly #families: readonly Family[];
   readonly #devices = new Map<string, Device>();
+  readonly #monitor: FakeMonitor | undefined;
   #lastIndex = 0;
 
   constructor(options: FakeLinksOptions = {}) {
     this.requests = options.requests ?? new FakeRequests();
     this.#families = options.families ?? FAMILIES;
+    this.#monitor = options.monitor;
     this.#ensureDevice("lo");
     for (const address of options.addresses ?? []) this.addAddress(address);
   }
@@ -40,6 +51,11 @@ export class FakeLinks implements Links {
 
   listAddresses(): Promise<InterfaceAddress[]> {
     return this.requests.read("links", "listAddresses", () => this.addresses());
+  }
+
+  listHostAddresses(): Promise<InterfaceAddress[]> {
+    const others = (): string[] => [...this.#devices.keys()].filter((name) => name !== SERVICE_DEVICE);
+    return this.requests.read("links", "listHostAddresses", () => others().flatMap((name) => this.addresses(name)));
   }
 
   apply(writes: readonly LinkWrite[]): Promise<Failure<LinkWrite>[]> {
@@ -54,6 +70,7 @@ export class FakeLinks implements Links {
   /** Creates the device if need be. */
   addAddress(entry: InterfaceAddress): void {
     this.#ensureDevice(entry.device).addresses.set(keyOf(entry.address, entry.prefixLength), entry);
+    this.#announce(entry);
   }
 
   /** Removes an address from a device, whatever its prefix length. */
@@ -89,22 +106,30 @@ export class FakeLinks implements Links {
     switch (write.kind) {
       case "delete-device":
         this.#devices.delete(write.device);
+        this.#monitor?.notify("link");
+        for (const entry of device.addresses.values()) this.#announce(entry);
         return undefined;
       case "bind-address":
-        return this.#bind(device, write.address);
+        return this.#bind(device, write.address, write.neverSource === true);
       case "unbind-address":
-        return device.addresses.delete(keyOf(write.address, write.prefixLength)) ? undefined : "not-found";
+        if (!device.addresses.delete(keyOf(write.address, write.prefixLength))) return "not-found";
+        this.#announce(write);
+        return undefined;
     }
   }
 
-  #bind({ link, addresses }: Device, address: Address): KernelErrorCode | undefined {
+  #announce({ device, address }: InterfaceAddress): void {
+    if (device !== SERVICE_DEVICE && !isIpv6LinkLocal(address)) this.#monitor?.notify("addresses");
+  }
+
+  #bind({ link, addresses }: Device, address: Address, neverSource: boolean): KernelErrorCode | undefined {
     const family = familyOf(address);
     if (!this.#families.includes(family)) return "unsupported";
     if (UNBINDABLE.test(address)) return "invalid";
     const prefixLength = hostPrefixLength(family);
-    const key = keyOf(address, prefixLength);
-    if (addresses.has(key)) return "exists";
-    addresses.set(key, { device: link.name, address, prefixLength });
+    const deprecated = neverSource && family === "IPv6";
+    if (!deprecated && addresses.has(keyOf(address, prefixLength))) return "exists";
+    this.addAddress({ device: link.name, address, prefixLength, ...(deprecated && { deprecated }) });
     return undefined;
   }
 }

@@ -6,6 +6,8 @@ export interface LinksReader {
   getLink(name: string): Promise<Link | undefined>;
   /** Every address of every interface, in a number of requests that does not grow with either. */
   listAddresses(): Promise<InterfaceAddress[]>;
+  /** Those of every interface but kube-ipvs0, in a time that does not grow with that one's. */
+  listHostAddresses(): Promise<InterfaceAddress[]>;
 }
 
 export interface Links extends LinksReader {

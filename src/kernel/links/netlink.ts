@@ -1,10 +1,10 @@
 import { FAMILIES, type Family } from "../../model/address.js";
-import type { InterfaceAddress, Link } from "../../model/network.js";
+import { SERVICE_DEVICE, type InterfaceAddress, type Link } from "../../model/network.js";
 import type { LinkWrite } from "../../model/writes.js";
 import { Errno } from "../../netlink/errors.js";
-import { Bus, FAMILY_NUMBERS } from "../../netlink/wire.js";
+import { Bus } from "../../netlink/wire.js";
 import { applyInRuns, Channel, type Meaning, type NetlinkOptions } from "../channel.js";
-import { KernelError, type Failure } from "../errors.js";
+import { KernelError, unless, type Failure } from "../errors.js";
 import {
   decodeAddresses,
   decodeLink,
@@ -15,11 +15,17 @@ import {
 } from "./codec.js";
 import type { Links } from "./interface.js";
 
+const ADDRESSES = { encode: encodeListAddresses, decode: decodeAddresses };
+
 /** Every Linux kernel has links, and anyone may read them, so there is nothing to probe. */
 export class NetlinkLinks implements Links {
   private readonly channel: Channel<LinkWrite>;
 
-  constructor(options: NetlinkOptions = {}) {
+  /** `beforeOurAddresses` is told the index of kube-ipvs0 before its addresses are written. */
+  constructor(
+    options: NetlinkOptions = {},
+    private readonly beforeOurAddresses?: (index: number) => void,
+  ) {
     this.channel = new Channel(Bus.route, options, interpret);
   }
 
@@ -29,25 +35,17 @@ export class NetlinkLinks implements Links {
   }
 
   async listAddresses(): Promise<InterfaceAddress[]> {
-    const byFamily = await this.channel.dumpEach<Family, IndexedAddress>("list addresses", FAMILIES, {
-      encode: encodeListAddresses,
-      // Asked for a family that it lacks, the kernel lists the others.
-      decode: (message, found, family) => {
-        if (message.u8(0) === FAMILY_NUMBERS[family]) decodeAddresses(message, found);
-      },
-    });
+    const queries = FAMILIES.map((family) => ({ family }));
+    const byFamily = await this.channel.dumpEach("list addresses", queries, ADDRESSES);
     // Devices come second, so that one which is missing here has gone, and its addresses with it.
-    const links = await this.channel.dump<undefined, Link>("list devices", undefined, {
-      encode: encodeLinkQuery,
-      decode: (message, found) => found.push(decodeLink(message)),
-    });
-    const names = new Map(links.map((link) => [link.index, link.name]));
-    const named: InterfaceAddress[] = [];
-    for (const { index, address, prefixLength } of byFamily.flat()) {
-      const device = names.get(index);
-      if (device !== undefined) named.push({ device, address, prefixLength });
-    }
-    return named;
+    return onLinks(byFamily.flat(), await this.listLinks());
+  }
+
+  async listHostAddresses(): Promise<InterfaceAddress[]> {
+    const links = (await this.listLinks()).filter(({ name }) => name !== SERVICE_DEVICE);
+    const lists: IndexedAddress[][] = [];
+    for (const family of FAMILIES) lists.push(await this.listOn(links, family));
+    return onLinks(lists.flat(), links);
   }
 
   apply(writes: readonly LinkWrite[]): Promise<Failure<LinkWrite>[]> {
@@ -56,6 +54,7 @@ export class NetlinkLinks implements Links {
       // Looked up afresh each time: a remembered index could by now be another device's.
       const index = device === undefined ? 0 : (await this.getLink(device))?.index;
       if (index === undefined) throw new KernelError("not-found", `get device ${first.device}`, "no such device");
+      if (device === SERVICE_DEVICE) this.beforeOurAddresses?.(index);
       return this.channel.apply(run, {
         encode: (writer, write) => encodeWrite(writer, write, index),
         // Creating a device may load a module, and deleting one waits for every user of it.
@@ -67,6 +66,35 @@ export class NetlinkLinks implements Links {
   close(): void {
     this.channel.close();
   }
+
+  private listLinks(): Promise<Link[]> {
+    return this.channel.dump<undefined, Link>("list devices", undefined, {
+      encode: encodeLinkQuery,
+      decode: (message, found) => found.push(decodeLink(message)),
+    });
+  }
+
+  private async listOn(links: readonly Link[], family: Family): Promise<IndexedAddress[]> {
+    const lists: IndexedAddress[][] = [];
+    for (const { index } of links) {
+      const listed = await unless("not-found", [], this.channel.dump("list addresses", { family, index }, ADDRESSES));
+      // Before Linux 4.20 the kernel lists every device's.
+      if (listed.some((each) => each.index !== index)) return listed;
+      lists.push(listed);
+    }
+    return lists.flat();
+  }
+}
+
+/** Names the devices, and leaves out the addresses of any other. */
+function onLinks(addresses: readonly IndexedAddress[], links: readonly Link[]): InterfaceAddress[] {
+  const names = new Map(links.map((link) => [link.index, link.name]));
+  const named: InterfaceAddress[] = [];
+  for (const { index, address, prefixLength, deprecated } of addresses) {
+    const device = names.get(index);
+    if (device !== undefined) named.push({ device, address, prefixLength, ...(deprecated && { deprecated }) });
+  }
+  return named;
 }
 
 function deviceAddressedBy(write: LinkWrite): string | undefined {

@@ -22,7 +22,8 @@ export function parseIpAddress(text: string, source: string): SavedLinks {
     const prefixLength = parseNumber(ownLength ?? wordAfter(words, "peer")?.split("/")[1]) ?? Infinity;
     if (prefixLength > hostPrefixLength(familyOf(host))) expected("a prefix length that suits the address");
     links.set(device, { name: device, index: parseInt(number, 10) });
-    addresses.push({ device, address, prefixLength });
+    const isDeprecated = kind === "inet6" && words.includes("deprecated");
+    addresses.push({ device, address, prefixLength, ...(isDeprecated && { deprecated: true }) });
   });
   return { links: [...links.values()], addresses };
 }
@@ -30,9 +31,9 @@ export function parseIpAddress(text: string, source: string): SavedLinks {
 export function formatIpAddress({ links, addresses }: SavedLinks): string {
   const indexes = new Map(links.map((link) => [link.name, link.index]));
   return joinLines(
-    addresses.map(({ device, address, prefixLength }) => {
+    addresses.map(({ device, address, prefixLength, deprecated }) => {
       const kind = familyOf(address) === "IPv4" ? "inet" : "inet6";
-      return `${indexes.get(device) ?? 0}: ${device}    ${kind} ${address}/${prefixLength}`;
+      return `${indexes.get(device) ?? 0}: ${device}    ${kind} ${address}/${prefixLength}${deprecated ? " deprecated" : ""}`;
     }),
   );
 }

@@ -15,14 +15,16 @@ const Type = {
   "delete-mark-rule": 33,
   getRule: 34,
 } as const;
-const HEADER_SIZE = 12;
-const Header = { family: 0, destinationLength: 1, sourceLength: 2, tos: 3, kind: 7, flags: 8 } as const;
+export const ROUTE_HEADER_SIZE = 12;
+const Header = { family: 0, destinationLength: 1, sourceLength: 2, tos: 3, table: 4, kind: 7, flags: 8 } as const;
 const Route = { destination: 1, device: 4, gateway: 5, metric: 6, source: 7, nextHops: 9, table: 15, via: 18 } as const;
+export const NEXT_HOP_FIELDS = [Route.gateway, Route.nextHops, Route.via];
 const Rule = { priority: 6, mark: 10, table: 15, mask: 16 } as const;
 /** Input and output device, user, protocol, and source and destination port. */
 const OTHER_SELECTORS = [3, 17, 20, 22, 23, 24];
 const LOOK_UP_TABLE = 1;
 const INVERTED = 0x2;
+const UNICAST_ROUTE = 1;
 const LOCAL_ROUTE = 2;
 const HOST_SCOPE = 254;
 /** The origin that `ip route add` records. */
@@ -66,10 +68,10 @@ export function encodeWrite(writer: MessageWriter, write: RoutingWrite): void {
   }
 }
 
-function beginDump(writer: MessageWriter, type: number, family: Family): void {
+function beginDump(writer: MessageWriter, type: number, family: Family, kind = 0): void {
   writer.begin(type, RequestFlag.dump);
   writer.headerBytes(FAMILY_NUMBERS[family]);
-  writer.headerU32(0);
+  writer.headerBytes(0, 0, 0, kind);
   writer.headerU32(0);
 }
 
@@ -84,10 +86,15 @@ export function encodeListRoutes(writer: MessageWriter, { family, table }: Table
   if (table === LOCAL_TABLE) writer.u32(Route.device, LOOPBACK_INDEX);
 }
 
+/** Of every table. Asking for unicast routes spares us the local ones, but on old kernels. */
+export function encodeListNextHops(writer: MessageWriter, family: Family): void {
+  beginDump(writer, Type.getRoute, family, UNICAST_ROUTE);
+}
+
 /** The attributes of a route or rule, if it is of that family and table. */
 function fieldsIn(message: Message, { family, table }: TableQuery): Attributes | undefined {
   if (message.u8(Header.family) !== FAMILY_NUMBERS[family]) return undefined;
-  const fields = message.attributes(HEADER_SIZE);
+  const fields = message.attributes(ROUTE_HEADER_SIZE);
   return fields.has(Route.table) && fields.u32(Route.table) === table ? fields : undefined;
 }
 
@@ -111,12 +118,12 @@ export function decodeLocalRoutes(message: Message, addresses: Address[], query:
   if (isOurs) addresses.push(fields.address(Route.destination, query.family));
 }
 
-export function decodeNextHops(message: Message, nextHops: NextHop[], query: TableQuery): void {
-  const fields = fieldsIn(message, query);
-  if (!fields) return;
-  const isGateway = message.u8(Header.destinationLength) === 0;
+export function decodeNextHops(message: Message, nextHops: NextHop[], family: Family): void {
+  if (message.u8(Header.family) !== FAMILY_NUMBERS[family] || message.u8(Header.kind) !== UNICAST_ROUTE) return;
+  const fields = message.attributes(ROUTE_HEADER_SIZE);
+  const isGateway = message.u8(Header.destinationLength) === 0 && message.u8(Header.table) === MAIN_TABLE;
   const add = (hop: Attributes): void => {
-    for (const address of gatewayIn(hop, query.family)) nextHops.push({ address, isGateway });
+    for (const address of gatewayIn(hop, family)) nextHops.push({ address, isGateway });
   };
   add(fields);
   if (!fields.has(Route.nextHops)) return;

@@ -3,12 +3,36 @@ import type { MarkRule, NextHop, RoutingTable } from "../../model/network.js";
 import type { RoutingWrite } from "../../model/writes.js";
 import type { Failure, KernelErrorCode } from "../errors.js";
 import { FakeRequests, performAll } from "../fake-requests.js";
+import type { FakeMonitor } from "../monitor/fake.js";
 import type { Routing } from "./interface.js";
 
 export interface FakeRoutingOptions {
   readonly requests?: FakeRequests;
+  readonly monitor?: FakeMonitor;
   readonly families?: readonly Family[] | undefined;
   readonly gateways?: readonly Address[] | undefined;
+}
+
+/** Tells the monitor of each change. */
+class NextHops extends Set<Address> {
+  constructor(private readonly monitor: FakeMonitor | undefined) {
+    super();
+  }
+
+  override add(address: Address): this {
+    this.monitor?.notify("routes");
+    return super.add(address);
+  }
+
+  override delete(address: Address): boolean {
+    this.monitor?.notify("routes");
+    return super.delete(address);
+  }
+
+  override clear(): void {
+    this.monitor?.notify("routes");
+    super.clear();
+  }
 }
 
 export class FakeRouting implements Routing {
@@ -16,14 +40,16 @@ export class FakeRouting implements Routing {
   /** The next hops of the default routes. Add and delete at will. */
   readonly gateways: Set<Address>;
   /** Those of other routes. */
-  readonly nextHops = new Set<Address>();
+  readonly nextHops: Set<Address>;
   readonly #families: readonly Family[];
   readonly #rules = new Map<string, MarkRule>();
   readonly #routes = new Map<string, { readonly table: number; readonly address: Address }>();
 
   constructor(options: FakeRoutingOptions = {}) {
     this.requests = options.requests ?? new FakeRequests();
-    this.gateways = new Set(options.gateways);
+    this.gateways = new NextHops(options.monitor);
+    this.nextHops = new NextHops(options.monitor);
+    for (const address of options.gateways ?? []) this.gateways.add(address);
     this.#families = options.families ?? FAMILIES;
   }
 

@@ -6,7 +6,7 @@ import type { Failure } from "../errors.js";
 export interface RoutingReader {
   /** The next hops of the main table's default routes, in both families. */
   listGateways(): Promise<Address[]>;
-  /** Those of all its routes, each once. */
+  /** Those of all routes, in every table, each once. */
   listNextHops(): Promise<NextHop[]>;
   /** A table that does not exist is empty, as is any on a kernel without policy routing. */
   readTable(table: number): Promise<RoutingTable>;

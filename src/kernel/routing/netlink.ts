@@ -1,7 +1,6 @@
 import { FAMILIES, familyOf, type Address, type Family } from "../../model/address.js";
 import { gatewaysOf, LOCAL_TABLE, type MarkRule, type NextHop, type RoutingTable } from "../../model/network.js";
 import type { RoutingWrite } from "../../model/writes.js";
-import type { Listing } from "../../netlink/dump.js";
 import { Bus } from "../../netlink/wire.js";
 import { applyInRuns, Channel, type NetlinkOptions } from "../channel.js";
 import { KernelError, unless, type Failure } from "../errors.js";
@@ -9,6 +8,7 @@ import {
   decodeLocalRoutes,
   decodeMarkRules,
   decodeNextHops,
+  encodeListNextHops,
   encodeListRoutes,
   encodeListRules,
   encodeWrite,
@@ -31,10 +31,9 @@ export class NetlinkRouting implements Routing {
 
   async listNextHops(): Promise<NextHop[]> {
     const byAddress = new Map<Address, NextHop>();
-    for (const family of FAMILIES) {
-      for (const hop of await this.listRoutes({ family, table: MAIN_TABLE }, decodeNextHops)) {
-        if (hop.isGateway || !byAddress.has(hop.address)) byAddress.set(hop.address, hop);
-      }
+    const listing = { encode: encodeListNextHops, decode: decodeNextHops };
+    for (const hop of (await this.channel.dumpEach("list next hops", FAMILIES, listing)).flat()) {
+      if (hop.isGateway || !byAddress.has(hop.address)) byAddress.set(hop.address, hop);
     }
     return [...byAddress.values()];
   }
@@ -47,7 +46,7 @@ export class NetlinkRouting implements Routing {
       const ofFamily = table === LOCAL_TABLE ? [] : await this.listRules({ family, table });
       if (!ofFamily) continue;
       rules = rules.concat(ofFamily);
-      localAddresses = localAddresses.concat(await this.listRoutes({ family, table }, decodeLocalRoutes));
+      localAddresses = localAddresses.concat(await this.listLocalRoutes({ family, table }));
     }
     return { rules, localAddresses };
   }
@@ -87,8 +86,9 @@ export class NetlinkRouting implements Routing {
     return rules;
   }
 
-  private listRoutes<Item>(query: TableQuery, decode: Listing<TableQuery, Item>["decode"]): Promise<Item[]> {
+  private listLocalRoutes(query: TableQuery): Promise<Address[]> {
     const operation = `list ${query.family} routing table ${query.table}`;
-    return unless("not-found", [], this.channel.dump(operation, query, { encode: encodeListRoutes, decode }));
+    const listing = { encode: encodeListRoutes, decode: decodeLocalRoutes };
+    return unless("not-found", [], this.channel.dump(operation, query, listing));
   }
 }

@@ -1,6 +1,6 @@
 import { FAMILIES, type Address, type Family } from "../../model/address.js";
 import { virtualKey, type IpvsTimeouts, type VirtualKey } from "../../model/ipvs.js";
-import { gatewaysOf, type InterfaceAddress, type MarkRule, type NextHop } from "../../model/network.js";
+import { gatewaysOf, SERVICE_DEVICE, type InterfaceAddress, type MarkRule, type NextHop } from "../../model/network.js";
 import type { ProxySettings } from "../../model/settings.js";
 import { KernelError } from "../errors.js";
 import type { SetEntry } from "../ipset/text.js";
@@ -71,6 +71,7 @@ export function savedNode(state: NodeState): SavedNode {
     links: {
       getLink: (name) => answer(() => state.links.find((link) => link.name === name)),
       listAddresses: () => answer(() => [...state.addresses]),
+      listHostAddresses: () => answer(() => state.addresses.filter(({ device }) => device !== SERVICE_DEVICE)),
     },
     routing: {
       listGateways: () => answer(() => gatewaysOf(routing?.nextHops ?? [])),

@@ -1,5 +1,6 @@
 /** An external address that may be another host's loses only the Service's ports, by DNAT. */
-import { ECHO_PORT } from "../../../hack/lab/topology.js";
+import { ECHO_PORT, HOST_DAEMON_PORT } from "../../../hack/lab/topology.js";
+import { until } from "../../../hack/lab/wait.js";
 import { eventuallySame, SILENCE_MS } from "../support/packets.js";
 import { EXTERNAL_LOCAL, type Cases } from "../support/stage.js";
 
@@ -45,6 +46,23 @@ export const FOREIGN_ADDRESS_CASES: Cases = {
     await reaches(t, service.loadBalancer("client"), [net.local1]);
     await leavesAlone(t, nextHop);
     await reaches(t, { from: "client", address: beyond, port: ECHO_PORT }, [beyond]);
+  },
+
+  async "an address that arrives on an interface has the host's ports, and no longer once it goes"(t, stage) {
+    const { node, net, loadBalancer, reaches, isRefused } = stage;
+    const target = (await loadBalancer([net.local1])).loadBalancer("outside");
+    const hostPort = { ...target, port: HOST_DAEMON_PORT };
+    await reaches(t, target, [net.local1]);
+    await isRefused(t, hostPort);
+    // As kube-vip takes an address.
+    const answers = (wanted: boolean): Promise<void> =>
+      until("the host's port follows", async () => Boolean((await node.probe(hostPort))[0]?.source) === wanted);
+    await node.sh(`ip address add ${target.address} dev uplink`);
+    await answers(true);
+    await reaches(t, target, [net.local1]);
+    await node.sh(`ip address delete ${target.address}/${net.hostBits} dev uplink`);
+    await answers(false);
+    await reaches(t, target, [net.local1]);
   },
 
   async "an ingress list that names this node leaves the other nodes reachable"(t, stage) {
