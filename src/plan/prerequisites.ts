@@ -26,6 +26,7 @@ export const REASONS = {
   connections: "the connections to % to end",
   removal: "% to be removed",
   pruning: "the rules that name % to be deleted",
+  unreadable: "% to be readable, as it may own what would go",
 } as const;
 
 export type Reason = keyof typeof REASONS;
