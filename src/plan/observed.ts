@@ -26,6 +26,7 @@ import { KNOWN_SETS, parsePortMember, portMember, SETS, type KnownSet, type SetR
 import { ObservedRules } from "./observed-rules.js";
 import type { Operation, OperationOf } from "./operation.js";
 import { Presence } from "./presence.js";
+import { Unclaimed } from "./unclaimed.js";
 
 /** One that we wrote ourselves has no counts, and forwards by NAT. */
 export type ObservedReal = RealServer & Partial<RealStatus>;
@@ -46,6 +47,7 @@ export interface ObservedSet {
 export class ObservedState {
   /** Remembered, so that a flushed set cannot make a virtual server look foreign. */
   readonly ours = new Set<VirtualKey>();
+  readonly unclaimed: Unclaimed = new Unclaimed(this);
   /** Only sets with one of our names. */
   readonly sets = new Map<string, ObservedSet>();
   readonly rules = new ObservedRules();

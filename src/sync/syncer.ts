@@ -271,8 +271,9 @@ export class Syncer {
       coverageOf(desired, observed, family).missing.every(({ need }) => need !== undefined && SETS[family][need].own);
     const sharedStateIsIn = retries.troubledSince === undefined && observed.families.every(hasUsualRules);
     // A few bad Services must not halt a rollout. A version under which most fail must.
+    const serveAsBefore = blocked.servicesByReason().get("unreadable")?.size ?? 0;
     const mostWork =
-      behind.size * 2 <= desired.services.size &&
+      (behind.size - serveAsBefore) * 2 <= desired.services.size &&
       (this.failingObjects > 0 || !reconciler.workers.some(({ isBusy }) => isBusy));
     this.ready ||= sharedStateIsIn && mostWork && backlog.isEmpty;
     if (sharedStateIsIn) this.lastSyncedAt = clock.now();
@@ -285,6 +286,7 @@ export class Syncer {
     const { desired, reconciler } = this;
     const { backlog, observed } = reconciler;
     const { cluster, settings } = this.options;
+    const { unreadable = [] } = cluster;
     const changed = this.dirty;
     this.dirty = new Set();
     let everything: Iterable<ServiceKey> = isFirst ? cluster.serviceKeys() : [];
@@ -306,6 +308,7 @@ export class Syncer {
       reconciler.retries.retryNow(key);
       if (++done % SERVICES_PER_YIELD === 0) await this.clock.yieldToEventLoop();
     }
+    observed.unclaimed.update(unreadable, desired, touched);
     for (const key of touched) {
       this.unprogrammed.add(key);
       this.notices.announceWarnings(key);
