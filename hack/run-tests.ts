@@ -39,9 +39,16 @@ function testSources(): string[] {
 }
 
 /** Minutes each, for what seldom changes. They run with --all, or by name. */
-const ON_REQUEST = ["qemu-contract", "package", "nft-takeover", "nft-ipv6-takeover", "upgrade", "nft-upgrade"].map(
-  (name) => `test/e2e/${name}.test.ts`,
-);
+const ON_REQUEST = [
+  "qemu-contract",
+  "package",
+  "nft-takeover",
+  "nft-ipv6-takeover",
+  "upgrade",
+  "nft-upgrade",
+  "other-modes",
+  "nft-neighbours",
+].map((name) => `test/e2e/${name}.test.ts`);
 
 /** These take longest, so they go first, and no core idles at the end. */
 const SLOWEST = ["takeover", "start-up", "node-faults", "nft", "strict", "settings", "simulation/"];

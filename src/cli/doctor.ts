@@ -5,7 +5,8 @@ import { preview } from "../preview/preview.js";
 import { settingsFor, type Command } from "./command.js";
 import { checkCluster } from "./doctor/cluster.js";
 import { attempt, skipped, type Finding } from "./doctor/finding.js";
-import { checkThisHost } from "./doctor/host.js";
+import { checkFirewall } from "./doctor/firewall.js";
+import { checkIpv6, checkThisHost } from "./doctor/host.js";
 import { checkConntrack, checkSysctls } from "./doctor/sysctls.js";
 import { checkIdleTimeout, checkOtherModes, checkPlan } from "./doctor/traps.js";
 import { Output, OUTPUT_FLAG } from "./inspect/output.js";
@@ -31,16 +32,22 @@ export const command: Command = {
 
     const checkNode = async (node: Node): Promise<Finding[]> => {
       const { cluster, settings } = objects ?? { cluster: new ClusterStore(""), settings: config.proxy };
+      const checkServices = async (): Promise<Finding[]> => {
+        const seen = await preview(node, cluster, settingsOn(node, settings, invocation));
+        return [
+          ...(await checkPlan(seen, node, config)),
+          ...(await attempt("firewall", () => checkFirewall(seen, node))),
+        ];
+      };
       return [
+        ...checkIpv6(node),
         ...(await attempt("sysctls", () => checkSysctls(node, config))),
         ...(await attempt("conntrack", () => checkConntrack(node))),
         ...(await attempt("idle-timeout", () => checkIdleTimeout(node, config))),
         ...(await attempt("other-modes", () => checkOtherModes(node))),
         ...(objects === undefined
           ? [skipped("services", "the cluster's objects could not be read")]
-          : await attempt("services", async () =>
-              checkPlan(await preview(node, cluster, settingsOn(node, settings, invocation)), node, config),
-            )),
+          : await attempt("services", checkServices)),
       ];
     };
     const ofNode = host.usable

@@ -6,6 +6,7 @@ import { unlessAborted } from "../daemon/abort.js";
 import type { DaemonOptions } from "../daemon/daemon.js";
 import { createLogger } from "../daemon/logger.js";
 import type { RunContext } from "../daemon/objects.js";
+import { patiently } from "../daemon/patience.js";
 import { writeRecord } from "../daemon/record.js";
 import { version } from "../daemon/version.js";
 import { FAMILIES, familyOf } from "../model/address.js";
@@ -64,13 +65,15 @@ async function writeConfig(config: Config, path: string, log: Log): Promise<void
 async function initialise(config: Config, log: Log): Promise<void> {
   if (config.dryRun) throw new InputError("--init-only writes to the kernel, so it cannot be a --dry-run");
   const [{ openBackend }, host] = await Promise.all([import("../daemon/backend.js"), import("../daemon/host.js")]);
-  const kernel = await openBackend(config, log);
-  try {
-    await host.probeScheduler(kernel.ipvs, config.proxy.scheduler);
-    await host.tuneHost(kernel, config, log);
-  } finally {
-    kernel.close();
-  }
+  await patiently({ clock: systemClock, log, signal: new AbortController().signal }, async () => {
+    const kernel = await openBackend(config, log);
+    try {
+      await host.probeScheduler(kernel.ipvs, config.proxy.scheduler);
+      await host.tuneHost(kernel, config, log);
+    } finally {
+      kernel.close();
+    }
+  });
   log.info({}, "The host is prepared");
 }
 

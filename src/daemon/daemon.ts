@@ -2,13 +2,16 @@
 import { ClusterStore } from "../cluster/store.js";
 import type { Kernel } from "../kernel/kernel.js";
 import type { Operation } from "../plan/operation.js";
+import { readNftablesMode } from "../preview/other-modes.js";
 import { Syncer } from "../sync/syncer.js";
 import { unlessAborted, whenAborted } from "./abort.js";
 import { openBackend } from "./backend.js";
 import { Events } from "./events.js";
 import { probeScheduler, tuneHost } from "./host.js";
+import { removeOtherModes } from "./leftovers.js";
 import { Metrics } from "./metrics/metrics.js";
 import { followObjects, type ObjectFeed, type RunContext } from "./objects.js";
+import { patiently } from "./patience.js";
 import { Ports } from "./ports.js";
 import { Reporter } from "./reporter.js";
 import type { OtherProxyDetector, OtherProxy } from "./other-proxies/detector.js";
@@ -60,7 +63,8 @@ export class Daemon {
     const { config, log, clock } = this.options;
     const { signal } = this.stopping;
     void whenAborted(this.options.signal).then(() => this.stopping.abort());
-    const backend = Promise.resolve(this.options.kernel ?? openBackend(config, log, this.store));
+    const open = (): Promise<Kernel> => openBackend(config, log, this.store);
+    const backend = Promise.resolve(this.options.kernel ?? patiently({ clock, log, signal }, open));
     const opening = backend.then((kernel) => {
       this.state.kernel = kernel;
       this.options.onOpened?.();
@@ -146,13 +150,17 @@ export class Daemon {
     const { state, metrics } = this;
     const settings = await unlessAborted(signal, feed.settings);
     if (settings === undefined) return;
+    const patient = <Result>(step: () => Promise<Result>): Promise<Result> => patiently({ clock, log, signal }, step);
     // The probe ends before the syncer reads, since a dump misses entries if the table changes under it.
-    const virtuals = await unlessAborted(signal, probeScheduler(kernel.ipvs, config.proxy.scheduler));
+    const virtuals = await unlessAborted(
+      signal,
+      patient(() => probeScheduler(kernel.ipvs, config.proxy.scheduler)),
+    );
     if (virtuals === undefined) return;
     const observer = new Reporter({
       ...{ config, log, state, metrics, onApplied },
       raise: (occurrence) => this.events?.raise(occurrence),
-      onReady: () => void this.announce(kernel, syncer).catch(this.fail),
+      onReady: () => void this.onceReady(kernel, syncer, signal).catch(this.fail),
       onPersistentDrift: () => this.lookForHiddenKubeProxy(),
     });
     const { syncPeriodMs, minSyncPeriodMs } = config;
@@ -169,7 +177,8 @@ export class Daemon {
     try {
       if (readKernelEarly) syncer.prepare(virtuals);
       void kernel.preloadModules?.();
-      await unlessAborted(signal, Promise.all([feed.complete, tuneHost(kernel, config, log)]));
+      const steps = [() => tuneHost(kernel, config, log), () => readNftablesMode(kernel, syncer.observed)];
+      await unlessAborted(signal, Promise.all([feed.complete, ...steps.map(patient)]));
       if (!signal.aborted) syncer.start();
       await whenAborted(signal);
     } finally {
@@ -179,22 +188,19 @@ export class Daemon {
     }
   }
 
-  private async announce(kernel: Kernel, syncer: Syncer): Promise<void> {
-    const { log, onReady } = this.options;
-    onReady?.();
+  private async onceReady(kernel: Kernel, syncer: Syncer, signal: AbortSignal): Promise<void> {
+    this.options.onReady?.();
     this.events?.raise({
       type: "Normal",
       reason: "Starting",
       action: "StartKubeProxy",
       note: "ipvs-proxy has started",
     });
-    const { describeLeftovers, nftablesModeFamilies } = await import("./leftovers.js");
-    const nftables = await nftablesModeFamilies(kernel, log);
-    for (const leftover of describeLeftovers(syncer.observed, nftables)) {
-      log.error({ ...leftover }, "Rules of another kube-proxy mode remain, and can override ours");
-      const note = `kube-proxy's ${leftover.mode} mode left ${leftover.found}: ${leftover.fix}`;
+    const onRefused = ({ message }: Error): void => {
+      const note = `Cannot remove the rules of another kube-proxy mode: ${message}`;
       this.events?.raise({ type: "Warning", reason: "LeftoverProxyRules", action: "StartKubeProxy", note });
-    }
+    };
+    await removeOtherModes({ ...this.options, kernel, syncer, signal, onRefused });
   }
 
   private lookForHiddenKubeProxy(): void {

@@ -3,7 +3,7 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { cpus } from "node:os";
 import type { Config } from "../config/config.js";
 import { defaultTcpTimeout } from "../desired/timeouts.js";
-import { KernelError } from "../kernel/errors.js";
+import { isTransient, KernelError } from "../kernel/errors.js";
 import type { Ipvs } from "../kernel/ipvs/interface.js";
 import type { Kernel } from "../kernel/kernel.js";
 import type { Sysctl } from "../kernel/sysctl/interface.js";
@@ -58,7 +58,7 @@ export function wantedSysctls(config: Config, kernelRelease: string, cpuCount: n
 /** Throws for a setting that Services need. The others get a warning. */
 export async function tuneHost(kernel: Kernel, config: Config, log: Log): Promise<void> {
   const tolerate = (error: unknown): void => {
-    if (!(error instanceof KernelError)) throw error;
+    if (!(error instanceof KernelError) || isTransient(error)) throw error;
     log.warn({ error }, "Cannot tune the kernel; keeping its value");
   };
   const release = (await kernel.sysctl.read("kernel.osrelease")) ?? "";

@@ -1,43 +1,71 @@
-// The rules of kube-proxy's other modes see packets before IPVS does, so stale ones send traffic to pods long gone.
-import type { KernelReader } from "../kernel/kernel.js";
-import type { Family } from "../model/address.js";
-import type { ObservedState } from "../plan/observed.js";
-import type { Log } from "../support/log.js";
+// Ends a takeover from kube-proxy's iptables or nftables mode, whose rules see packets before IPVS does.
+import type { KernelError } from "../kernel/errors.js";
+import type { Kernel } from "../kernel/kernel.js";
+import { ObservedState } from "../plan/observed.js";
+import { IPTABLES_MODE_TABLES, otherModesIn, planOtherModeRemoval } from "../plan/other-modes.js";
+import { readNftablesMode } from "../preview/other-modes.js";
+import { sleep } from "../support/clock.js";
+import { batchesOf, readTables } from "../sync/read.js";
+import { retryDelay } from "../sync/retries.js";
+import type { Syncer } from "../sync/syncer.js";
+import { applyPlan, asKernelError } from "../sync/write.js";
+import type { RunContext } from "./objects.js";
 
-export interface Leftover {
-  readonly mode: "iptables" | "nftables";
-  readonly found: string;
-  readonly fix: string;
+export interface Takeover extends RunContext {
+  readonly kernel: Kernel;
+  readonly syncer: Syncer;
+  readonly onRefused: (error: KernelError) => void;
 }
 
-const NFTABLES_MODE_TABLE = "kube-proxy";
-const IPTABLES_MODE_CHAIN = /^KUBE-(?:(?:SVC|SEP|SVL|EXT|FW|XLB)-[A-Z2-7]{16}|NODEPORTS|EXTERNAL-SERVICES)$/;
+const POLL_MS = 100;
+/** The time that iptables-nft takes grows with the square of the chains in a transaction. */
+const WRITES_PER_TRANSACTION = 1000;
 
-export async function nftablesModeFamilies({ nftables }: KernelReader, log: Log): Promise<Family[]> {
-  try {
-    return (await nftables?.familiesWithTable(NFTABLES_MODE_TABLE)) ?? [];
-  } catch (error) {
-    log.warn({ error }, "Cannot tell whether kube-proxy's nftables mode left rules behind");
-    return [];
+/** Call once the syncer is ready. The signal must abort as soon as another proxy runs. */
+export async function removeOtherModes(takeover: Takeover): Promise<void> {
+  const { kernel, syncer, config, clock, log, signal, onRefused } = takeover;
+  const of = otherModesIn(syncer.observed.rules, kernel.families).join(" and ");
+  if (of === "") return;
+  // The old rules no longer follow the cluster, so one Service that we cannot serve must not keep them for all.
+  const deadline = clock.now() + config.syncPeriodMs;
+  while (!servesAll(syncer) && clock.now() < deadline && !signal.aborted) await sleep(clock, POLL_MS, signal);
+
+  for (let attempts = 1; !signal.aborted; attempts++) {
+    try {
+      const writes = await remove(kernel, signal);
+      syncer.observed.rules.nftablesMode = [];
+      if (writes > 0) log.info({ of, writes }, "Removed the old rules; ours now serve");
+      return;
+    } catch (thrown) {
+      const error = asKernelError(thrown, "remove the old rules");
+      log.error({ of, error }, "Cannot remove the old rules, which can override ours; it will be retried");
+      onRefused(error);
+      await sleep(clock, retryDelay(attempts), signal);
+    }
   }
 }
 
-/** It goes by the tables that have been read already, and so starts no process. */
-export function describeLeftovers({ families, rules }: ObservedState, nftables: readonly Family[]): Leftover[] {
-  const leftovers: Leftover[] = [];
-  const read = families.flatMap((family) => [rules.table(family, "nat"), rules.table(family, "filter")]);
-  const chains = read.flatMap((table) => [...(table?.keys() ?? [])]).filter((chain) => IPTABLES_MODE_CHAIN.test(chain));
-  if (chains[0] !== undefined) {
-    leftovers.push({
-      mode: "iptables",
-      found: `${chains.length} chains, such as ${chains[0]}`,
-      fix: "stop ipvs-proxy, run 'kube-proxy --cleanup' twice (the first run reports errors) and start it again; or reboot the node",
-    });
+function servesAll(syncer: Syncer): boolean {
+  return syncer.status().failingObjects === 0 && syncer.blockedServices().size === 0;
+}
+
+/** Plans from a fresh read, since a failed attempt may have landed in part. Returns how many writes it made. */
+async function remove(kernel: Kernel, signal: AbortSignal): Promise<number> {
+  const observed = new ObservedState(kernel.families);
+  await Promise.all([
+    readNftablesMode(kernel, observed),
+    ...kernel.families.map((family) => readTables(kernel, observed, family, IPTABLES_MODE_TABLES)),
+  ]);
+  const plans = kernel.families.map((family) => planOtherModeRemoval(observed.rules, family));
+  let writes = 0;
+  for (const family of observed.rules.nftablesMode) {
+    await kernel.nftables?.deleteTable({ family, name: "kube-proxy" });
+    writes++;
   }
-  const tables = nftables.map((family) => `table ${family === "IPv4" ? "ip" : "ip6"} ${NFTABLES_MODE_TABLE}`);
-  if (tables.length > 0) {
-    const commands = tables.map((table) => `'nft delete ${table}'`);
-    leftovers.push({ mode: "nftables", found: tables.join(", "), fix: `run ${commands.join(" and ")}` });
+  for (const batch of plans.flatMap((plan) => [...batchesOf(plan, WRITES_PER_TRANSACTION)])) {
+    if (signal.aborted) break;
+    await applyPlan(kernel, batch);
+    writes += batch.length;
   }
-  return leftovers;
+  return writes;
 }

@@ -9,7 +9,7 @@ export interface Table extends ReadonlyMap<string, readonly Rule[]> {
   readonly dropping?: readonly string[];
 }
 
-export function tableWith(chains: Map<string, readonly Rule[]>, dropping: readonly string[] = []): Table {
+export function tableWith<Chains extends Table>(chains: Chains, dropping: readonly string[] = []): Chains {
   return dropping.length === 0 ? chains : Object.assign(chains, { dropping });
 }
 

@@ -1,6 +1,6 @@
 // What we believe iptables holds. Writes run beside the passes, so a rule that is being written may or may not be there.
 import type { Family } from "../model/address.js";
-import type { Rule, Table, TableName } from "../model/iptables.js";
+import { tableWith, type Rule, type Table, type TableName } from "../model/iptables.js";
 import { rulesOf, type RuleWrite } from "../model/writes.js";
 
 interface ObservedTable {
@@ -11,6 +11,8 @@ interface ObservedTable {
 export class ObservedRules {
   /** Goes up with every change. */
   revision = 0;
+  /** The families that have the table of kube-proxy's nftables mode. */
+  nftablesMode: readonly Family[] = [];
   private readonly tables = new Map<`${Family} ${TableName}`, ObservedTable>();
 
   /** The rules that are certainly there. A table that has never been read is unknown. */
@@ -26,7 +28,7 @@ export class ObservedRules {
 
   replace(family: Family, name: TableName, table: Table): void {
     const chains = new Map(Array.from(table, ([chain, rules]) => [chain, [...rules]]));
-    this.tables.set(`${family} ${name}`, { chains, doubtful: [] });
+    this.tables.set(`${family} ${name}`, { chains: tableWith(chains, table.dropping), doubtful: [] });
     this.revision++;
   }
 

@@ -9,6 +9,7 @@ import { targetOf, withoutComments, type TableName } from "../model/iptables.js"
 import type { VirtualKey } from "../model/ipvs.js";
 import type { ObservedState } from "./observed.js";
 import type { OperationOf, RuleUsers } from "./operation.js";
+import { planOverlap, TAKEOVER_CHAINS } from "./other-modes.js";
 import { TableEditor } from "./table-editor.js";
 
 export const USUAL_TABLES: readonly TableName[] = ["nat", "filter"];
@@ -47,8 +48,9 @@ export function planRules(desired: DesiredState, observed: ObservedState, family
     for (const chain of unordered) if (!table.has(chain)) editor.setChain("add-rules", chain, undefined, []);
     for (const chain of shared) if (chain.rules) planSharedChain(editor, chain.name, chain.rules, isNeeded);
     planFrontEndRules(editor, unordered, own, desired, observed);
-    const wanted = new Set([...shared.map((chain) => chain.name), ...unordered]);
+    const wanted = new Set([...shared.map((chain) => chain.name), ...unordered, ...TAKEOVER_CHAINS]);
     planJumps(editor, wanted, known);
+    planOverlap(editor, observed.rules.nftablesMode);
     const surplus = [...table.keys()].filter((chain) => chain.startsWith(OWN_PREFIX) && !wanted.has(chain));
     for (const chain of surplus) editor.deleteChain(chain);
     return editor.operations;

@@ -11,6 +11,7 @@ import { markSurplus, planScope } from "../plan/planner.js";
 import { tablesInUse } from "../plan/rules.js";
 import { readNode, readTables } from "../sync/read.js";
 import { attribute } from "./attribution.js";
+import { previewOtherModes, readNftablesMode } from "./other-modes.js";
 
 export interface Preview {
   readonly desired: DesiredState;
@@ -26,14 +27,16 @@ export async function preview(
   onUnreadableRules?: (error: unknown) => void,
 ): Promise<Preview> {
   const observed = new ObservedState(reader.families);
-  await readNode(reader, observed);
+  await Promise.all([readNode(reader, observed), readNftablesMode(reader, observed)]);
   const desired = desiredState(cluster, observed.host, settings);
   await Promise.all(
     reader.families.map((family) =>
       readTables(reader, observed, family, tablesInUse(desired, observed, family)).catch(onUnreadableRules),
     ),
   );
-  return { desired, observed, operations: plan(desired, observed, cluster) };
+  const planned = plan(desired, observed, cluster);
+  const removals = await previewOtherModes(reader, observed, planned).catch(onUnreadableRules);
+  return { desired, observed, operations: planned.concat(removals ?? []) };
 }
 
 /** All that must be written, in order, for a node that holds `observed` to hold `desired`. */

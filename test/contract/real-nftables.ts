@@ -1,6 +1,9 @@
 // Tables that iptables shares with programs which write nftables rules of their own. Only the nft back end has them.
+import { checkFirewall } from "../../src/cli/doctor/firewall.js";
 import { FAMILIES } from "../../src/model/address.js";
 import type { TableName } from "../../src/model/iptables.js";
+import { firewallNode } from "../support/firewall-node.js";
+import { firewalld, TAILSCALE } from "../support/neighbour-rules.js";
 import type { Cases } from "./case.js";
 import { lines, run } from "./real-tools.js";
 
@@ -13,6 +16,26 @@ const NATIVE_RULES = [
   "ct state new counter accept",
   'iifname "tailscale0" counter meta mark set meta mark & 0xffff04ff | 0x400',
   "meta skuid 5 counter accept",
+];
+
+const input = (rules: string, policy = "drop", priority = 0): string =>
+  `table inet host { chain in { type filter hook input priority ${priority}; policy ${policy}; ${rules}; }; }`;
+const STATES = "ct state vmap { established : accept, related : accept, invalid : drop }; iif lo accept";
+
+const FIREWALLS: [rules: string, findings: RegExp[]][] = [
+  [TAILSCALE, [/^ok/]],
+  [
+    firewalld(),
+    [/^fail the rule with handle \d+ in nftables chain inet firewalld filter_IN_public /, /^warn .*:30080$/],
+  ],
+  [firewalld("ip saddr { 10.244.0.0/16, 10.250.0.1 } goto filter_IN_trusted"), [/^skip cannot tell .*:30080$/]],
+  [input(STATES), [/^fail the policy of nftables chain inet host in /, /^warn the policy/]],
+  [input(`${STATES}; tcp dport { 22, 30000-32767 } accept; ip daddr 10.96.0.0/12 accept`), [/^ok/]],
+  [input(`${STATES}; tcp dport > 1024 accept; iifname "cni*" accept`), [/^skip cannot tell .* pods/]],
+  [input('iifname "eth0" tcp dport != 22 reject', "accept"), [/^warn the rule with handle/]],
+  [input(STATES, "drop", 150), [/^ok/]],
+  // iptables-save prints this one as a plain DROP.
+  ["table ip filter { chain INPUT { type filter hook input priority 0; tcp dport { 23, 25 } drop; }; }", [/^ok/]],
 ];
 
 export const nftablesCases: Cases = {
@@ -55,6 +78,20 @@ export const nftablesCases: Cases = {
     run("iptables -P INPUT DROP; nft add rule ip filter INPUT ct state established accept");
     t.strictSame((await iptables.readTable("IPv4", "filter")).dropping, ["INPUT"]);
     run("nft delete table ip filter");
+  },
+
+  async "doctor finds the native rule that drops Service traffic, and no other"(t, { iptables, nftables }) {
+    const { seen, kernel } = await firewallNode();
+    for (const [rules, expected] of FIREWALLS) {
+      run("nft -f -", `flush ruleset\n${rules}\n`);
+      seen.observed.rules.replace("IPv4", "filter", await iptables.readTable("IPv4", "filter"));
+      const findings = await checkFirewall(seen, { families: kernel.families, nftables });
+      t.matchOnly(
+        findings.map(({ level, message }) => `${level} ${message}`),
+        expected,
+      );
+    }
+    run("nft flush ruleset");
   },
 
   async "a table is deleted with all that it holds, in its own family"(t, { nftables }) {

@@ -318,11 +318,10 @@ t.test("nothing is written while another proxy runs, whether it came first or la
   t.equal(daemon.backends(), "10.244.2.6");
 });
 
-t.test("drift is counted, and leftovers of the iptables mode are named", async (t) => {
+t.test("drift is counted", async (t) => {
   const kernel = new FakeKernel();
-  kernel.applyNow([{ kind: "set-chain", family: "IPv4", table: "nat", chain: "KUBE-SVC-NPX46M4PTMTKRN6Y", rules: [] }]);
   const daemon = await start(t, { kernel, args: ["--service-metrics"] });
-  await daemon.eventually(() => /ERROR .*mode=iptables.*kube-proxy --cleanup/.test(daemon.logged()));
+  await daemon.ready();
   kernel.ipvs.setCounters(WEB, { bytesIn: 2n ** 63n + 1n });
   t.match(
     await daemon.metrics(),
@@ -335,12 +334,29 @@ t.test("drift is counted, and leftovers of the iptables mode are named", async (
   t.match(await daemon.metrics(), /drift_repairs_total\{facility="ipvs"\} [1-9]/);
 });
 
-t.test("a table of the nftables mode is named in the log and in an event", async (t) => {
+t.test("the nftables mode's table goes once ours serve, and a refusal is reported and retried", async (t) => {
   const kernel = new FakeKernel();
   kernel.nftables.tables.push({ family: "IPv6", name: "kube-proxy" }, { family: "IPv4", name: "firewall" });
+  kernel.requests.fault = ({ name }) => (name === "delete-table" ? { fail: "failed" } : undefined);
   const daemon = await start(t, { kernel });
   await daemon.eventually(() => daemon.events().some(({ reason }) => reason === "LeftoverProxyRules"));
-  t.match(daemon.logged(), /ERROR .*mode=nftables found="table ip6 kube-proxy" /);
+  t.match(daemon.logged(), /ERROR .*Cannot remove .*nftables mode/);
+  t.equal(daemon.backends(), "10.244.2.5");
+  kernel.requests.fault = undefined;
+  await daemon.eventually(() => daemon.logged().includes("Removed the old rules"));
+  t.strictSame(kernel.nftables.tables, [{ family: "IPv4", name: "firewall" }]);
+});
+
+t.test("start-up requests that time out are tried again", async (t) => {
+  const kernel = new FakeKernel();
+  const slow = new Set(["listVirtuals", "add-virtual", "delete-virtual", "getTimeouts", "setTimeouts"]);
+  kernel.requests.fault = ({ name }) =>
+    slow.delete(name) ? { fail: "timeout", landed: name === "add-virtual" } : undefined;
+  const daemon = await start(t, { kernel, args: ["--ipvs-udp-timeout=77s"] });
+  await daemon.ready();
+  t.match(daemon.logged(), /WARN .*slow to answer/);
+  t.strictSame([kernel.ipvs.virtuals().length, daemon.backends()], [1, "10.244.2.5"]);
+  t.equal((await kernel.ipvs.getTimeouts()).udp, 77);
 });
 
 t.test("failed rule writes and cleared flows show in kube-proxy's metrics", async (t) => {

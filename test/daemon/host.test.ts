@@ -2,8 +2,6 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import t from "tap";
 import { probeScheduler, setOomScore, tuneHost, wantedSysctls } from "../../src/daemon/host.js";
-import { describeLeftovers } from "../../src/daemon/leftovers.js";
-import { ObservedState } from "../../src/plan/observed.js";
 import { FakeKernel } from "../../src/kernel/fake.js";
 import { NetlinkNftables } from "../../src/kernel/nftables/netlink.js";
 import { Errno } from "../../src/netlink/errors.js";
@@ -145,7 +143,7 @@ t.test("the scheduler probe leaves nothing and harms nothing", async (t) => {
   t.same(kernel.ipvs.virtuals(), [foreign], "the next start removes what a crash left");
 });
 
-t.test("the nftables mode's tables are found, with the command that removes them", async (t) => {
+t.test("the nftables mode's tables are found", async (t) => {
   const answering = (...errnos: number[]): Promise<("IPv4" | "IPv6")[]> =>
     new NetlinkNftables(
       new ScriptedKernel((request) => {
@@ -153,10 +151,7 @@ t.test("the nftables mode's tables are found, with the command that removes them
         return [...(errno === 0 ? [reply(request, () => undefined)] : []), ...acknowledge(request, errno)];
       }),
     ).familiesWithTable("kube-proxy");
-  const found = await answering(Errno.ENOENT, 0);
-  t.strictSame(describeLeftovers(new ObservedState([]), found), [
-    { mode: "nftables", found: "table ip6 kube-proxy", fix: "run 'nft delete table ip6 kube-proxy'" },
-  ]);
+  t.same(await answering(Errno.ENOENT, 0), ["IPv6"]);
   t.same(await answering(Errno.EINVAL, Errno.EINVAL), [], "a kernel without nftables has none");
   await t.rejects(answering(Errno.EPERM, Errno.EPERM), /not permitted/);
 });

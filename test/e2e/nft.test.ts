@@ -1,9 +1,11 @@
 /** The cases that between them use every kind of rule, on the nft back end and a newer kernel. */
 import t from "tap";
 import { enterLab } from "../../hack/lab/lab.js";
+import { IPV4 } from "../../hack/lab/topology.js";
 import { PATIENCE_MS } from "../../hack/lab/wait.js";
 import { STRICT_CASES } from "./cases/all.js";
-import { followOtherMode } from "./cases/other-modes.js";
+import { takeOver } from "./cases/other-modes.js";
+import { EMULATED_PAUSE_MS } from "./cases/swaps.js";
 import { hasNoChanges } from "./support/commands.js";
 import { play } from "./support/stage.js";
 
@@ -23,7 +25,7 @@ const cases = Object.entries(STRICT_CASES).filter(([name]) => CHOSEN.some((patte
 const lab = await enterLab({ kernel: "qemu", tools: ["kube-proxy"] });
 
 // Starting a program takes long under emulation, so the one daemon follows kube-proxy and plays the cases.
-const strict = await followOtherMode(t, lab, "nftables");
+const strict = await takeOver(t, lab, { mode: "nftables", networks: [IPV4], pauseMs: EMULATED_PAUSE_MS });
 await play(t, lab, strict, "strict", Object.fromEntries(cases));
 
 t.test("strict rules read back as written", async (t) => {

@@ -5,7 +5,7 @@ import t from "tap";
 import { enterLab, IPVS_PROXY, KUBE_PROXY } from "../../hack/lab/lab.js";
 import { IPV4 } from "../../hack/lab/topology.js";
 import { ROOT } from "../../hack/root.js";
-import { followOtherMode } from "./cases/other-modes.js";
+import { takeOver } from "./cases/other-modes.js";
 import { kernelChecks } from "./support/kernel.js";
 import { packetChecks } from "./support/packets.js";
 
@@ -15,8 +15,8 @@ const { reaches } = packetChecks(lab);
 const { virtualServer, sysctl } = kernelChecks(lab);
 const web = await lab.service([IPV4.local1]);
 
-t.test("it follows kube-proxy's iptables mode", async (t) => {
-  await (await followOtherMode(t, lab, "iptables")).stop();
+t.test("it takes over from kube-proxy's iptables mode under traffic", async (t) => {
+  await (await takeOver(t, lab, { mode: "iptables", networks: [IPV4] })).stop();
 });
 
 t.test("kubeadm's files work unedited, with a node-proxier token", async (t) => {

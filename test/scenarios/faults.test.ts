@@ -1,5 +1,4 @@
 import t from "tap";
-import { describeLeftovers } from "../../src/daemon/leftovers.js";
 import type { FakeRequest } from "../../src/kernel/fake-requests.js";
 import { damageWrites, foreignState, foreignWrites } from "../simulation/outsiders.js";
 import { DAMAGE } from "../simulation/history.js";
@@ -210,16 +209,6 @@ await t.test("a set of ours with the wrong type is replaced", async (t) => {
   node.put(...web);
   await node.restart();
   t.strictSame(await dump(node.kernel), await dump((await TestNode.with(web)).kernel));
-});
-
-await t.test("what the iptables mode left behind is found without another process", async (t) => {
-  const node = new TestNode();
-  node.kernel.applyNow([
-    { kind: "set-chain", family: "IPv4", table: "nat", chain: "KUBE-SVC-NPX46M4PTMTKRN6Y", rules: [] },
-  ]);
-  await node.restart();
-  const found = describeLeftovers(node.syncer.observed, []).map((each) => each.found);
-  t.strictSame(found, ["1 chains, such as KUBE-SVC-NPX46M4PTMTKRN6Y"]);
 });
 
 await t.test("a drift check that ends in the middle of a long pass is still acted on", async (t) => {

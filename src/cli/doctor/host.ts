@@ -3,10 +3,12 @@ import type { Config } from "../../config/config.js";
 import { probeScheduler } from "../../daemon/host.js";
 import { Proc } from "../../daemon/proc.js";
 import { KNOWN_SETS } from "../../desired/sets.js";
+import { KernelError } from "../../kernel/errors.js";
 import { openIpset } from "../../kernel/ipset/netlink.js";
-import { openIptables } from "../../kernel/iptables/command.js";
+import { openIptables, type CommandIptables } from "../../kernel/iptables/command.js";
 import { openIpvs } from "../../kernel/ipvs/netlink.js";
-import { attempt, failure, GRANT_PRIVILEGES, ok, type Finding } from "./finding.js";
+import type { KernelReader } from "../../kernel/kernel.js";
+import { attempt, failure, GRANT_PRIVILEGES, ok, warning, type Finding } from "./finding.js";
 
 export async function checkThisHost(config: Config): Promise<{ findings: Finding[]; usable: boolean }> {
   if (process.platform !== "linux") {
@@ -58,6 +60,36 @@ async function checkSetTypes(): Promise<Finding[]> {
 async function checkIptables({ iptablesBackend }: Config): Promise<Finding[]> {
   const iptables = await openIptables({ backend: iptablesBackend });
   const chosen = `the ${iptables.backend} back end, for ${iptables.families.join(" and ")}: ${iptables.evidence}`;
-  await iptables.readTable("IPv4", "nat").finally(() => iptables.close());
-  return [ok("iptables", chosen)];
+  try {
+    await iptables.tryTables("IPv4", ["nat", "filter"]);
+    await iptables.readTable("IPv4", "nat");
+    return [ok("iptables", chosen), ...(await checkOptionalTables(iptables))];
+  } finally {
+    iptables.close();
+  }
+}
+
+const WITHOUT_TABLE = [
+  ["raw", "a balancer that probes from its own address is not noticed, and needs --never-bind"],
+  ["mangle", "an address that has source ranges or needs a spare port is not served"],
+] as const;
+
+async function checkOptionalTables(iptables: CommandIptables): Promise<Finding[]> {
+  const findings: Finding[] = [];
+  for (const family of iptables.families) {
+    for (const [table, loss] of WITHOUT_TABLE) {
+      await iptables.tryTables(family, [table]).catch((error: unknown) => {
+        if (!(error instanceof KernelError && error.code === "unsupported")) throw error;
+        const fix = `load ${family === "IPv4" ? "iptable" : "ip6table"}_${table} on the host, or use --semantics compatible`;
+        findings.push(warning("tables", `without the ${family} ${table} table, ${loss} (${error.message})`, fix));
+      });
+    }
+  }
+  return findings;
+}
+
+export function checkIpv6({ whyNoIpv6 }: KernelReader): Finding[] {
+  if (whyNoIpv6 === undefined) return [];
+  const fix = "nothing in an IPv4 cluster; otherwise install ip6tables, and a kernel with IPv6 in IPVS and in NAT";
+  return [warning("ipv6", `no IPv6 Service is served: ${whyNoIpv6}`, fix)];
 }

@@ -1,6 +1,5 @@
 // Checks for settings that the daemon starts with, but that drop or misroute traffic later.
 import type { Config } from "../../config/config.js";
-import { describeLeftovers, nftablesModeFamilies } from "../../daemon/leftovers.js";
 import { isOnClusterIp } from "../../desired/front-end.js";
 import { configuredPodMatch } from "../../desired/node.js";
 import { defaultTcpTimeout } from "../../desired/timeouts.js";
@@ -9,10 +8,11 @@ import type { KernelReader } from "../../kernel/kernel.js";
 import { familyOf } from "../../model/address.js";
 import { virtualKey } from "../../model/ipvs.js";
 import { ObservedState } from "../../plan/observed.js";
+import { otherModesIn } from "../../plan/other-modes.js";
 import { USUAL_TABLES } from "../../plan/rules.js";
 import { count } from "../../print/changes.js";
-import { silentLog } from "../../support/log.js";
 import { some } from "../../support/text.js";
+import { readNftablesMode } from "../../preview/other-modes.js";
 import type { Preview } from "../../preview/preview.js";
 import { readTables } from "../../sync/read.js";
 import { sortedBy } from "../inspect/output.js";
@@ -40,14 +40,13 @@ export async function checkIdleTimeout(
 }
 
 export async function checkOtherModes(node: KernelReader): Promise<Finding[]> {
-  const nftables = await nftablesModeFamilies(node, silentLog);
   const observed = new ObservedState(node.families);
+  await readNftablesMode(node, observed);
   await Promise.all(node.families.map((family) => readTables(node, observed, family, USUAL_TABLES)));
-  const leftovers = describeLeftovers(observed, nftables);
+  const leftovers = otherModesIn(observed.rules, node.families);
   if (leftovers.length === 0) return [ok("other-modes", "no rules of kube-proxy's other modes were found")];
-  return leftovers.map(({ mode, found, fix }) =>
-    warning("other-modes", `rules of kube-proxy's ${mode} mode take packets before IPVS sees them: ${found}`, fix),
-  );
+  const fix = "nothing before a takeover: the daemon removes them once its own serve, and logs why if it cannot";
+  return leftovers.map((of) => warning("other-modes", `rules of ${of} take packets before IPVS sees them`, fix));
 }
 
 /** The checks that need both the cluster and the node. */

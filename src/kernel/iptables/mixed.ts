@@ -12,6 +12,9 @@ import { BUILT_IN_CHAINS, emptyTable, isChainName } from "./transaction.js";
 
 type Deletion = Extract<RuleWrite, { kind: "delete-rule" }>;
 
+/** The time that iptables-nft takes grows with the square of the chains that it is asked about. */
+const CHAINS_PER_PROCESS = 1000;
+
 export class MixedTables {
   /** The chains that the tools could not print at the last read of each table. */
   private readonly unprintable = new Map<`${Family} ${TableName}`, ReadonlySet<string>>();
@@ -65,19 +68,21 @@ export class MixedTables {
     await this.nftables.deleteRule(table, found);
   }
 
-  /** One process prints them all. If it cannot, each half is tried, and a chain that fails alone is left out. */
+  /** What one process cannot print is tried in halves, and a chain that fails alone is left out. */
   private async print(family: Family, name: TableName, chains: readonly string[]): Promise<Table> {
     if (chains.length === 0) return new Map();
-    const input = [`*${name}`, ...chains.map((chain) => `-S ${chain}`), "COMMIT\n"].join("\n");
-    try {
-      return parseListing(await this.restore(family, input));
-    } catch (error) {
-      if (!isIncompatible(error)) throw error;
-      const middle = chains.length >> 1;
-      if (middle === 0) return new Map();
-      const first = await this.print(family, name, chains.slice(0, middle));
-      return new Map([...first, ...(await this.print(family, name, chains.slice(middle)))]);
+    if (chains.length <= CHAINS_PER_PROCESS) {
+      const input = [`*${name}`, ...chains.map((chain) => `-S ${chain}`), "COMMIT\n"].join("\n");
+      try {
+        return parseListing(await this.restore(family, input));
+      } catch (error) {
+        if (!isIncompatible(error)) throw error;
+        if (chains.length === 1) return new Map();
+      }
     }
+    const middle = chains.length >> 1;
+    const first = await this.print(family, name, chains.slice(0, middle));
+    return new Map([...first, ...(await this.print(family, name, chains.slice(middle)))]);
   }
 }
 

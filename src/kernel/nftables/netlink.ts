@@ -85,5 +85,5 @@ export class NetlinkNftables implements Nftables {
 
 /** EINVAL is how nfnetlink says that it has no such subsystem. */
 function orNoneWithoutNftables<Entry>(read: Promise<Entry[]>): Promise<Entry[]> {
-  return unless("invalid", [], read);
+  return unless("unsupported", [], unless("invalid", [], read));
 }
