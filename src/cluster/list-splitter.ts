@@ -29,7 +29,11 @@ export class ListSplitter {
   private separator: string | undefined;
   private drainAt: number;
 
-  constructor(private readonly batchLength = 64 * 1024) {
+  /** `maxDepth` spares a deep value its parsing where it is scanned anyway. It is no full check. */
+  constructor(
+    private readonly batchLength = 64 * 1024,
+    private readonly maxDepth = Infinity,
+  ) {
     this.drainAt = batchLength;
   }
 
@@ -73,7 +77,7 @@ export class ListSplitter {
         this.pending = text.slice(this.head.length);
         return true;
       }
-      at = endOfValue(text, at);
+      at = endOfValue(text, at, this.maxDepth);
     }
     return false;
   }
@@ -99,7 +103,7 @@ export class ListSplitter {
         this.closed = true;
         return;
       }
-      const end = endOfValue(text, start);
+      const end = endOfValue(text, start, this.maxDepth);
       if (end < 0 || find(NOT_SPACE, text, end) < 0) return;
       const gap = matchAt(GAP, text, end);
       if (!gap) throw new MalformedJson("expected a comma between items");
@@ -111,6 +115,10 @@ export class ListSplitter {
   }
 }
 
+export function tooDeep(limit: number): InputError {
+  return new InputError(`values nest deeper than the limit of ${limit} levels`);
+}
+
 export function parseJson(text: string): unknown {
   try {
     return JSON.parse(text);
@@ -120,7 +128,7 @@ export function parseJson(text: string): unknown {
 }
 
 /** Where the JSON value that begins at `start` ends, or -1 if the text ends first. It checks no syntax. */
-export function endOfValue(text: string, start: number): number {
+export function endOfValue(text: string, start: number, maxDepth = Infinity): number {
   if (!'"{['.includes(text.charAt(start))) return find(SCALAR_END, text, start + 1);
   let depth = 0;
   for (let at = start; (at = find(STRUCTURE, text, at)) >= 0; at++) {
@@ -128,6 +136,7 @@ export function endOfValue(text: string, start: number): number {
     if (char === '"') at = closingQuote(text, at);
     else depth += char === "{" || char === "[" ? 1 : -1;
     if (at < 0) break;
+    if (depth > maxDepth) throw tooDeep(maxDepth);
     if (depth === 0) return at + 1;
   }
   return -1;

@@ -3,20 +3,26 @@
 import { sharedChains } from "../desired/chains.js";
 import type { FrontEnd } from "../desired/front-end.js";
 import { printTarget } from "../desired/rule.js";
-import { KNOWN_SETS, OWN_PREFIX, parsePortMember, SETS, type KnownSet } from "../desired/sets.js";
+import { KNOWN_SETS, OWN_PREFIX, SETS } from "../desired/sets.js";
 import { familyOf, type Address, type Family } from "../model/address.js";
 import type { Member } from "../model/ipset.js";
 import { namesSet, targetOf, type Rule } from "../model/iptables.js";
-import { openConnections, PROTOCOLS, virtualKey, type VirtualId, type VirtualKey } from "../model/ipvs.js";
+import { openConnections, virtualKey, type VirtualId, type VirtualKey } from "../model/ipvs.js";
 import { FWMARK_TABLE, SERVICE_DEVICE } from "../model/network.js";
 import { keepsLocal } from "./addresses.js";
 import { coverageOf } from "./coverage.js";
 import type { Operation, OperationOf, RuleUsers } from "./operation.js";
 import { firstOf, unless, type Prerequisites, type Unmet } from "./prerequisites.js";
 import { tablesInUse } from "./rules.js";
+import { namedBy } from "./sets.js";
+import { unlessUnreadable } from "./unreadable.js";
 
 /** The condition that a write waits for, or nothing if it may go now. */
 export function firstUnmet(operation: Operation, state: Prerequisites): Unmet {
+  return unlessUnreadable(operation, state) ?? toWrite(operation, state);
+}
+
+function toWrite(operation: Operation, state: Prerequisites): Unmet {
   switch (operation.kind) {
     case "create-device":
     case "delete-device":
@@ -80,7 +86,7 @@ function toChangeMember(operation: Extract<Operation, { member: Member }>, state
   const { member, step } = operation;
   const set = KNOWN_SETS.get(operation.set);
   if (!set || !observed.membersOf(set)) return { reason: "set", subject: operation.set };
-  const hasConverged = (): Unmet => firstOf(namedBy(set, member, state), (id) => state.hasConverged(id));
+  const hasConverged = (): Unmet => firstOf(namedBy(set, member, desired), (id) => state.hasConverged(id));
 
   if (operation.kind === "add-member") {
     if (set.effect === "exemption") return hasConverged();
@@ -93,17 +99,8 @@ function toChangeMember(operation: Extract<Operation, { member: Member }>, state
     return unless(!observed.mayBeLocal(member), isDraining ? "connections" : "removal", `the local address ${member}`);
   }
   if (set.effect !== "dnat") return hasConverged();
-  const frontEnds = namedBy(set, member, state).flatMap((id) => desired.frontEnd(virtualKey(id)) ?? []);
+  const frontEnds = namedBy(set, member, desired).flatMap((id) => desired.frontEnd(virtualKey(id)) ?? []);
   return firstOf(frontEnds, (frontEnd) => state.isDelivered(frontEnd) ?? state.hasBackend(frontEnd));
-}
-
-/** The front ends whose traffic a member bears on. A hairpin member names a real server instead. */
-function namedBy(set: KnownSet, member: Member, { desired }: Prerequisites): VirtualId[] {
-  if (set.spec.type !== "bitmap:port") return set.role === "loopBack" ? [] : [parsePortMember(member) ?? []].flat();
-  const addresses = desired.node.hostAddresses.filter((address) => familyOf(address) === set.family);
-  return PROTOCOLS.filter((protocol) => set.role.endsWith(protocol)).flatMap((protocol) =>
-    addresses.map((address) => ({ protocol, address, port: Number(member) })),
-  );
 }
 
 /** An address makes every virtual server on it reachable, and without one it would only refuse clients. */

@@ -1,10 +1,12 @@
 // Plans the sets and their members.
 import { isOnClusterIp, type FrontEnd } from "../desired/front-end.js";
 import type { Scope } from "../desired/scope.js";
-import { frontEndOfRange, KNOWN_SETS, nodePortMember, portMember, SCRATCH_SET, SETS } from "../desired/sets.js";
-import { STANDARD_MAX_ELEMENTS, type KnownSet, type SetMember } from "../desired/sets.js";
+import { frontEndOfRange, KNOWN_SETS, nodePortMember, parsePortMember, portMember } from "../desired/sets.js";
+import { SCRATCH_SET, SETS, STANDARD_MAX_ELEMENTS, type KnownSet, type SetMember } from "../desired/sets.js";
 import type { DesiredState } from "../desired/state.js";
+import { familyOf } from "../model/address.js";
 import type { Member } from "../model/ipset.js";
+import { PROTOCOLS, type VirtualId } from "../model/ipvs.js";
 import type { ServiceKey } from "../model/objects.js";
 import type { ObservedState } from "./observed.js";
 import type { Operation, Step } from "./operation.js";
@@ -72,6 +74,15 @@ export function surplusMembers(frontEnd: FrontEnd, desired: DesiredState, observ
 export function isDeletedFirst({ set, member }: SetMember, desired: DesiredState): boolean {
   if (set.effect !== "range") return set.effect === "exemption";
   return desired.membersOf(SETS[set.family].firewalled).has(frontEndOfRange(member));
+}
+
+/** The front ends whose traffic a member bears on. A hairpin member names a real server instead. */
+export function namedBy(set: KnownSet, member: Member, desired: DesiredState): VirtualId[] {
+  if (set.spec.type !== "bitmap:port") return set.role === "loopBack" ? [] : [parsePortMember(member) ?? []].flat();
+  const addresses = desired.node.hostAddresses.filter((address) => familyOf(address) === set.family);
+  return PROTOCOLS.filter((protocol) => set.role.endsWith(protocol)).flatMap((protocol) =>
+    addresses.map((address) => ({ protocol, address, port: Number(member) })),
+  );
 }
 
 function roomFor(members: number): number {

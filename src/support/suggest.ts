@@ -20,7 +20,7 @@ export function didYouMean(word: string, candidates: Iterable<string>, prefix = 
 }
 
 /** Insertions, deletions, substitutions and swaps of neighbours count one each. */
-function editDistance(a: string, b: string): number {
+export function editDistance(a: string, b: string): number {
   let beforeLast: number[] = [];
   let last = Array.from({ length: b.length + 1 }, (_, index) => index);
   for (let i = 1; i <= a.length; i++) {

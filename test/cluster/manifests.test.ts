@@ -10,14 +10,21 @@ import { watchFiles } from "../../src/cluster/manifests/watch.js";
 import { formatManifests } from "../../src/cluster/manifests/write.js";
 import { ClusterStore } from "../../src/cluster/store.js";
 import { MAX_FILE_BYTES } from "../../src/support/files.js";
-import { rawNode, rawService, rawSlice } from "../support/api-server-objects.js";
+import { rawNode, rawService as withSameAddress, rawSlice } from "../support/api-server-objects.js";
 import { matchWholeLists } from "../support/lists.js";
 import { addresses, keys, recorders, until } from "./support.js";
 
 const GOLDEN = fileURLToPath(new URL("../../../test/fixtures/golden/cluster.yaml", import.meta.url));
 const json = (...objects: unknown[]): string => objects.map((object) => JSON.stringify(object)).join("\n");
+const names: string[] = ["web"];
+const addressOf = (name: string): string => {
+  const index = 20 + (names.includes(name) ? names.indexOf(name) : names.push(name) - 1);
+  return `10.96.${index >> 8}.${index & 255}`;
+};
+const rawService: typeof withSameAddress = (name, spec = {}, metadata = {}) =>
+  withSameAddress(name, { clusterIP: addressOf(name), ...spec }, metadata);
 const yaml = (name: string): string =>
-  `apiVersion: v1\nkind: Service\nmetadata:\n  name: ${name}\nspec:\n  clusterIP: 10.96.0.20\n  ports:\n  - port: 80\n`;
+  `apiVersion: v1\nkind: Service\nmetadata:\n  name: ${name}\nspec:\n  clusterIP: ${addressOf(name)}\n  ports:\n  - port: 80\n`;
 const BOTH = `${yaml("shop")}---\n${yaml("web")}`;
 
 async function read(content: string | Buffer, store = new ClusterStore("node-a"), reader = readManifests) {
@@ -33,7 +40,7 @@ t.test("files as people have them", async (t) => {
     "YAML documents": BOTH,
     "helm output": `---\n# Source: a\n---\nkind: Deployment\nitems: 3\n---\n${knative}---\n${BOTH}...\n---\n`,
     "a repeated key": BOTH.replace("  name: web", "  name: old\n  name: web"),
-    "anchors and merges": `kind: List\nitems:\n- &a ${json(items[0])}\n- {<<: *a, metadata: {name: web}}`,
+    "anchors and merges": `kind: List\nitems:\n- &a ${json(items[0])}\n- {<<: *a, metadata: {name: web}, spec: ${JSON.stringify(items[1]?.spec)}}`,
     "flow style": `{kind: List, items: [${json(items[0])}, ${json(items[1])},]}`,
     "a JSON List": JSON.stringify({ apiVersion: "v1", items, kind: "List" }, null, 4),
     "a typed list": json({ items: bare, kind: "ServiceList" }),
@@ -102,6 +109,7 @@ t.test("v1 Endpoints count only for a Service with no slices", async (t) => {
 
 t.test("broken input is refused with its place, and changes nothing", async (t) => {
   const tenfold = (n: number): string => `a${n + 1}: &a${n + 1} [${Array(10).fill(`*a${n}`).join()}]\n`;
+  const nested = (levels: number): string => "[".repeat(levels) + "]".repeat(levels);
   const broken: [string | Buffer, RegExp][] = [
     [`${BOTH}  - port: [80\n\tx`, /^standard input: line 19: /],
     [yaml("a") + yaml("b"), /line 9: duplicated mapping key/],
@@ -116,6 +124,12 @@ t.test("broken input is refused with its place, and changes nothing", async (t) 
     ["&a {kind: List, items: [*a]}", /nest deeper than the limit/],
     [`a: ${"[".repeat(100_000)}`, /line 1: nesting exceeded/],
     ["[".repeat(100_000) + "]".repeat(100_000), /nest deeper than the limit/],
+    [`{"kind":"Pod","a":${nested(2_000_000)}}`, /nest deeper than the limit of 100 levels/],
+    [`{"kind":"List","items":[{"kind":"Pod"},{"kind":"Pod","a":${nested(98)}},{"kind":"Pod"}]}`, /nest deeper/],
+    [`{"kind":"Pod"} {"kind":"Pod","a":${nested(100)}}`, /nest deeper/],
+    ["kind: Lsit\nitems: []", /kind: expected List, found "Lsit"/],
+    ["kind: List\nitem: []", /expected the field items, found "item"/],
+    [" \n", /standard input: the file is empty/],
     [Buffer.from([0xff, 0xfe, 0x61]), /expected UTF-8 or UTF-16/],
   ];
   const store = new ClusterStore("node-a");
@@ -126,6 +140,7 @@ t.test("broken input is refused with its place, and changes nothing", async (t) 
   await t.rejects(readManifests({ paths: [dir, join(dir, "huge")], store }), /huge: larger than the limit of 256 MiB/);
   await t.rejects(readManifests({ paths: [dir, join(dir, "typo")], store }), /typo: no such file or directory/);
   t.strictSame(keys(store), []);
+  await t.resolves(read(`{"kind":"Pod","a":${nested(99)}}`));
 });
 
 t.test("what the API server would refuse is refused", async (t) => {
@@ -148,6 +163,16 @@ t.test("what the API server would refuse is refused", async (t) => {
     [rawService("web", { externalIPs: ["::1"] }), /spec.externalIPs\[0\]: expected/],
     [{ ...rawService("web"), kind: "service" }, /kind: expected Service, found "service"/],
     [{ ...rawSlice("web", []), kind: "EndpointSlices" }, /kind: expected EndpointSlice, found/],
+    [{ ...rawService("web"), kind: "Servce" }, /kind: expected Service, found "Servce"/],
+    [{ ...rawSlice("web", []), apiVersion: "discovery.k8s.oi/v1" }, /apiVersion: expected discovery.k8s.io\/v1/],
+    [
+      [rawService("web"), withSameAddress("copy")],
+      /Service default\/web: default\/copy has the cluster IP 10.96.0.20 too/,
+    ],
+    [
+      ["a", "b"].map((name) => rawService(name, { type: "NodePort", ports: [{ port: 80, nodePort: 30_080 }] })),
+      /default\/b has the TCP node port 30080 too/,
+    ],
   ];
   for (const [object, message] of invalid) await t.rejects(read(json(object)), { name: "InputError", message });
 
@@ -155,21 +180,52 @@ t.test("what the API server would refuse is refused", async (t) => {
     ports: ["TCP", "UDP"].map((protocol) => ({ name: protocol.toLowerCase(), port: 53, protocol })),
   });
   const foreign = { apiVersion: "example.test/v1", kind: "Endpoint", metadata: { name: "X" } };
-  const { store } = await read(json(dns, foreign, rawSlice("1dns", [], onNode("ip-10-0-0-1.example.test"))));
+  const others = ["Pod", "ServiceAccount", "Secret", "Event"].map((kind) => ({ apiVersion: "v1", kind }));
+  const { store } = await read(json(dns, foreign, ...others, rawSlice("1dns", [], onNode("ip-10-0-0-1.example.test"))));
   t.strictSame(addresses(store, "default/1dns"), ["10.0.0.1"]);
 });
 
+t.test(
+  "a field that is misspelt or misplaced makes its object malformed, and one of a later version does not",
+  async (t) => {
+    const ranges = ["10.0.0.0/8"];
+    const endpoint = (fields: object) => rawSlice("web", [], { endpoints: [{ addresses: ["10.0.0.1"], ...fields }] });
+    const slips: [{ metadata: object }, RegExp][] = [
+      [
+        rawService("web", { loadBalancerSourceRange: ranges }),
+        /web: spec.loadBalancerSourceRange: unknown field; did you mean loadBalancerSourceRanges\?/,
+      ],
+      [rawService("web", { ports: [{ port: 80, protcol: "UDP" }] }), /spec.ports\[0\].protcol: .* protocol/],
+      [
+        rawService("web", { ports: [{ port: 80, loadBalancerSourceRanges: ranges }] }),
+        /it belongs at spec.loadBalancerSourceRanges/,
+      ],
+      [
+        rawService("web", { selector: { loadBalancerSourceRanges: ranges } }),
+        /spec.selector.loadBalancerSourceRanges: expected a string/,
+      ],
+      [rawService("web", {}, { namepsace: "shop" }), /metadata.namepsace: .* namespace/],
+      [endpoint({ nodename: "node-a" }), /endpoints\[0\].nodename: .* nodeName/],
+      [endpoint({ conditions: { raedy: false } }), /conditions.raedy: .* ready/],
+      [rawSlice("", [], { metadata: { name: "a", labels: { "kubernetes.io/service_name": "web" } } }), /unknown label/],
+    ];
+    const dumped = (object: { metadata: object }) => ({ ...object, metadata: { ...object.metadata, uid: "u" } });
+    for (const [object, message] of slips) {
+      for (const form of [object, dumped(object)]) await t.rejects(read(json(form)), { message });
+    }
+    await t.rejects(read(json(rawService("web", { sourceRanges: ranges }))), /did you mean loadBalancerSourceRanges/);
+    await t.rejects(read(json(endpoint({ ready: false }))), /it belongs at endpoints.conditions.ready/);
+
+    const later = { someLaterField: 1, trafficDistribution: "PreferClose", loadBalancerIPs: [], topologyKeys: [] };
+    const hints = { forRegions: [], forZones: [{ name: "a", weight: 1 }] };
+    await t.resolves(read(json(rawService("web", later), endpoint({ hints, deprecatedTopology: {} }))));
+    const laterStill = rawService("web", { clusterTrafficPolicy: "Local", externalPorts: [], protocol: "TCP" });
+    await t.resolves(read(json(dumped(laterStill))));
+  },
+);
+
 t.test("a slip that would go unseen gets a note", async (t) => {
   const notesOn = async (...objects: object[]) => (await read(json(rawNode(), ...objects))).notes;
-  const ports = [{ port: 80, protcol: "UDP", targetPort: 80 }];
-  const endpoints = [{ addresses: ["10.0.0.1"], nodename: "node-a", conditions: { raedy: false } }];
-  const misspelt = rawService("web", { loadBalancerSourceRange: ["10.0.0.0/8"], someLaterField: 1, ports });
-  t.strictSame(await notesOn(misspelt, rawSlice("web", [], { endpoints })), [
-    "standard input: Service default/web: spec.ports[0].protcol is ignored; did you mean protocol?",
-    "standard input: Service default/web: spec.loadBalancerSourceRange is ignored; did you mean loadBalancerSourceRanges?",
-    "standard input: EndpointSlice default/web-1: endpoints[0].nodename is ignored; did you mean nodeName?",
-    "standard input: EndpointSlice default/web-1: endpoints[0].conditions.raedy is ignored; did you mean ready?",
-  ]);
   const handWritten = readFileSync(GOLDEN, "utf8").replace(/^ +uid: .*\n/gm, "");
   t.strictSame((await read(handWritten)).notes, [], "no real field is taken for a slip");
   t.matchOnly(await notesOn(rawService("web", { type: "NodePort" })), [/no node port yet for default\/web/]);
@@ -257,11 +313,16 @@ t.test("a snapshot reads back equal, and holds nothing foreign", async (t) => {
   t.notMatch(text, "hunter2");
 });
 
-async function following(t: Test, path: string) {
+function watching(t: Test, path: string, stdin: AsyncIterable<string> = Readable.from([])) {
   const world = recorders();
-  const source = watchFiles({ ...world, paths: [path] });
+  const source = watchFiles({ ...world, paths: [path], stdin });
   t.teardown(() => source.stop());
   source.start();
+  return { ...world, source };
+}
+
+async function following(t: Test, path: string) {
+  const { source, ...world } = watching(t, path);
   await source.synced;
   await until(() => world.clock.timersSet === 1);
   world.changes.length = 0;
@@ -298,12 +359,11 @@ t.test("an invalid, empty or half-written file keeps its last good state", async
     writeFileSync(join(dir, "a.yaml"), content);
     await polls(10);
   }
-  t.strictSame(changes, []);
-  matchWholeLists(t, errors(), [
-    { error: /a.yaml: the file is empty/ },
-    { error: /is empty/ },
-    { error: /a.yaml: line \d+/ },
-  ]);
+  t.strictSame(
+    changes.filter(({ kind }) => kind !== "node"),
+    [],
+  );
+  matchWholeLists(t, errors(), [{ error: /a.yaml: the file is empty/ }, { error: /a.yaml: line \d+/ }]);
   t.ok(Number(source.ages().files) >= 5000);
 
   writeFileSync(join(dir, "b.yaml"), yaml("other"));
@@ -311,7 +371,7 @@ t.test("an invalid, empty or half-written file keeps its last good state", async
   t.equal(keys(store).length, 3, "other files are still followed");
   writeFileSync(join(dir, "a.yaml"), "# Nothing, on purpose.\n");
   await polls(6);
-  t.strictSame([keys(store), errors().length, source.ages()], [["default/other"], 3, { files: 0 }]);
+  t.strictSame([keys(store), errors().length, source.ages()], [["default/other"], 2, { files: 0 }]);
 });
 
 t.test("a malformed object is reported once, keeps its last good version, and stops no other", async (t) => {
@@ -351,7 +411,10 @@ t.test("a file that stops in mid-object loses nothing that came after", async (t
     writeFileSync(join(dir, "a.yaml"), BOTH.slice(0, BOTH.indexOf(end) + end.length));
     await polls(7);
   }
-  t.strictSame(changes, []);
+  t.strictSame(
+    changes.filter(({ kind }) => kind !== "node"),
+    [],
+  );
 });
 
 t.test("a ConfigMap volume's swap is followed", { skip: process.platform === "win32" }, async (t) => {
@@ -370,6 +433,71 @@ t.test("a ConfigMap volume's swap is followed", { skip: process.platform === "wi
   t.strictSame(keys(store), ["default/new"]);
 });
 
-t.test("files that are broken from the start have no good state to keep", async (t) => {
-  await t.rejects(following(t, t.testdir({ "a.yaml": "kind: [" })), /a.yaml: line \d/);
+t.test("a typo that hides an object's name, a rename and an emptied directory remove nothing", async (t) => {
+  const dir = t.testdir({ "a.yaml": BOTH, "b.yaml": "kind: List" });
+  const { store, polls, changes } = await following(t, dir);
+  const write = (name: string, text: string) => writeFileSync(join(dir, name), text);
+  const mistakes: Record<string, () => void> = {
+    "a name": () => write("a.yaml", BOTH.replace("shop", "Shop")),
+    "a move to a file where it is malformed": () => {
+      write("a.yaml", yaml("web"));
+      write("b.yaml", yaml("shop").replace("port: 80", "port: 8o"));
+    },
+    "a rename with a syntax error": () => {
+      for (const name of ["a.yaml", "b.yaml"]) rmSync(join(dir, name));
+      write("c.yaml", `${BOTH}[`);
+    },
+    "no file": () => rmSync(join(dir, "c.yaml")),
+    "no directory": () => rmSync(dir, { recursive: true }),
+  };
+  for (const [name, make] of Object.entries(mistakes)) {
+    make();
+    await polls(7);
+    t.strictSame([changes.filter(({ kind }) => kind !== "node"), store.unreadable.length], [[], 1], name);
+  }
+  mkdirSync(dir);
+  write("none.yaml", "kind: List");
+  await polls(7);
+  t.strictSame([keys(store), store.unreadable], [[], []], "an empty List does");
+});
+
+t.test("a Service keeps its cluster IP against a copy, and is still followed", async (t) => {
+  const dir = t.testdir({ "web.yaml": yaml("web") });
+  const { store, polls } = await following(t, dir);
+  writeFileSync(join(dir, "a_backup.yaml"), yaml("web").replace("web", "backup"));
+  for (const port of ["81", "8o"]) {
+    writeFileSync(join(dir, "web.yaml"), yaml("web").replace("port: 80", `port: ${port}`));
+    await polls(2);
+    t.strictSame([keys(store), store.service("default/web")?.ports[0]?.port], [["default/web"], 81]);
+    t.equal(store.unreadable.at(-1)?.problem, "Service default/backup: default/web has the cluster IP 10.96.0.20 too");
+  }
+});
+
+t.test("a start waits for a file that can be read, unless none can come", async (t) => {
+  await t.rejects(following(t, join(t.testdir(), "typo")), /typo: no such file or directory/);
+  await t.rejects(watching(t, "-", Readable.from(["kind: ["])).source.synced, /standard input: line \d/);
+
+  const dir = t.testdir();
+  const { source, clock, store, problems } = watching(t, dir);
+  let synced = false;
+  void source.synced.then(() => (synced = true));
+  const poll = () => void clock.advance(200);
+  await until(() => problems().length === 1);
+  writeFileSync(join(dir, "a.yaml"), "kind: [");
+  await until(() => (poll(), problems().length === 2));
+  matchWholeLists(t, problems(), [{ error: /the directory holds no .yaml/ }, { error: /a.yaml: line \d/ }]);
+  t.notOk(synced);
+  writeFileSync(join(dir, "b.yaml"), yaml("web"));
+  await until(() => (poll(), synced));
+  t.strictSame([keys(store), store.unreadable.map(({ hides }) => hides)], [["default/web"], ["anything"]]);
+});
+
+t.test("files that look unchanged are read again on request", async (t) => {
+  const { source, store, polls } = await following(t, t.testdir({ "a.yaml": yaml("web") }));
+  store.deleteService("default/web");
+  await polls(2);
+  t.strictSame(keys(store), []);
+  source.reread?.();
+  await polls(1);
+  t.strictSame(keys(store), ["default/web"]);
 });

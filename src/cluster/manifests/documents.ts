@@ -1,10 +1,13 @@
 // From the text of a file to plain data, whether it is YAML or JSON.
+import type { Raw } from "../../support/data.js";
 import { InputError, messageOf } from "../../support/errors.js";
 import { MAX_ALIASED_VALUES, MAX_NESTING, parseYaml } from "../../support/yaml.js";
-import { endOfValue } from "../list-splitter.js";
+import { endOfValue, tooDeep } from "../list-splitter.js";
 
 /** Broken JSON up to this length is tried as YAML, which is slower but takes comments and points at the fault. */
 const YAML_RETRY_LENGTH = 4 * 1024 * 1024;
+
+class BrokenJson extends InputError {}
 
 /** Reads YAML documents or JSON values, one after another. An empty document is `null`. */
 export async function parseDocuments(text: string, note?: (message: string) => void): Promise<unknown[]> {
@@ -12,6 +15,7 @@ export async function parseDocuments(text: string, note?: (message: string) => v
     try {
       return parseJsonValues(text);
     } catch (error) {
+      if (!(error instanceof BrokenJson)) throw error;
       if (text.length > YAML_RETRY_LENGTH && !text.includes("\n---")) throw error;
     }
   }
@@ -29,17 +33,25 @@ function parseJsonValues(text: string): unknown[] {
   const values: unknown[] = [];
   const next = /\S/g;
   for (let start; (start = next.exec(text)?.index) !== undefined;) {
-    const end = endOfValue(text, start);
+    const end = endOfValue(text, start, MAX_NESTING);
     try {
       values.push(JSON.parse(text.slice(start, end < 0 ? undefined : end)));
     } catch (error) {
       const position = /at position (\d+)/.exec(messageOf(error))?.[1];
-      if (position === undefined) throw new InputError(`the JSON that begins on line ${lineAt(text, start)} is broken`);
-      throw new InputError(`line ${lineAt(text, start + Number(position))}: expected valid JSON`);
+      if (position === undefined) throw new BrokenJson(`the JSON that begins on line ${lineAt(text, start)} is broken`);
+      throw new BrokenJson(`line ${lineAt(text, start + Number(position))}: expected valid JSON`);
     }
     next.lastIndex = end < 0 ? text.length : end;
   }
   return values;
+}
+
+/** For what is parsed in batches, where nothing has counted the levels. */
+export function checkNesting(value: unknown, depth: number): void {
+  if (typeof value !== "object" || value === null) return;
+  if (depth > MAX_NESTING) throw tooDeep(MAX_NESTING);
+  if (Array.isArray(value)) for (const item of value) checkNesting(item, depth + 1);
+  else for (const key in value) checkNesting((value as Raw)[key], depth + 1);
 }
 
 function lineAt(text: string, position: number): number {

@@ -1,20 +1,28 @@
 // From one file's documents to the objects that matter to a proxy.
 import { createReadStream } from "node:fs";
-import { serviceKey, type ClusterNode, type EndpointSlice, type Service } from "../../model/objects.js";
+import {
+  serviceKey,
+  type ClusterNode,
+  type EndpointSlice,
+  type Service,
+  type Unreadable,
+} from "../../model/objects.js";
 import { systemClock } from "../../support/clock.js";
 import { isRecord, type Raw } from "../../support/data.js";
 import { InputError } from "../../support/errors.js";
 import { checkedSize, readText } from "../../support/files.js";
+import { closest } from "../../support/suggest.js";
 import { escapeControls } from "../../support/text.js";
 import { MAX_NESTING } from "../../support/yaml.js";
 import { FieldError, isAbsent, Label, nameOf, record, titleOf, type ObjectName } from "../decode/fields.js";
 import { decodeNode } from "../decode/node.js";
 import { decodeService } from "../decode/service.js";
 import { decodeEndpoints, decodeSlice } from "../decode/slice.js";
+import { unreadableObject } from "../decode/unreadable.js";
 import { ListSplitter, MalformedJson } from "../list-splitter.js";
-import { ownerOf } from "../store.js";
-import { parseDocuments } from "./documents.js";
-import { checkNames, checkService, checkSlice, misspeltFields } from "./validate.js";
+import { checkNesting, parseDocuments } from "./documents.js";
+import { firstSlip } from "./slips.js";
+import { checkNames, checkService, checkSlice } from "./validate.js";
 
 const API_VERSIONS = new Map([
   ["Service", "v1"],
@@ -23,15 +31,14 @@ const API_VERSIONS = new Map([
   ["EndpointSlice", "discovery.k8s.io/v1"],
 ]);
 const FOREIGN_GROUP = /^(?!discovery\.k8s\.io\/)[^./]*\.[^/]*\//;
+const NAMING_FIELD = /\b(?:metadata|namespace)\b/;
 const CHUNK_LENGTH = 64 * 1024;
 const STREAM_ABOVE_BYTES = 1024 * 1024;
 
-/** An object of one of our kinds that cannot be used. */
-export interface Refusal {
-  readonly kind: string;
-  /** `namespace/name`, if it has a name. */
-  readonly key: string | undefined;
-  readonly problem: string;
+/** An object of one of our kinds that cannot be used, or a whole file or directory. */
+export interface Refusal extends Unreadable {
+  /** The kind and `namespace/name`, if they can be trusted. */
+  readonly object?: string;
 }
 
 /** Fields that only the control plane reads. `--with` needs them to predict a Service's slices and cluster IPs. */
@@ -49,14 +56,28 @@ export class Manifest {
   readonly nodes: ClusterNode[] = [];
   readonly notes: string[] = [];
   readonly refusals: Refusal[] = [];
-  /** Its last object is malformed, as when a writer has stopped half way. */
-  private mayBeCutShort = false;
+  /** Nothing at all could be read. */
+  failed = false;
+  private endsMalformed = false;
 
   private constructor(
     readonly source: string,
     /** It holds not even a comment, so it has most likely been truncated and is about to be rewritten. */
     readonly blank = false,
   ) {}
+
+  /** `error` names the file or directory. */
+  static failure(source: string, error: Error): Manifest {
+    const manifest = new Manifest(source);
+    manifest.failed = true;
+    manifest.refusals.push({ name: escapeControls(source), problem: error.message, hides: "anything" });
+    return manifest;
+  }
+
+  /** Whether it may be meant to hold objects that it does not name. */
+  get isIncomplete(): boolean {
+    return this.refusals.some(({ hides }) => hides === "anything");
+  }
 
   static async read(path: string): Promise<Manifest> {
     const large = ((await checkedSize(path)) ?? 0) > STREAM_ABOVE_BYTES;
@@ -71,37 +92,23 @@ export class Manifest {
     const manifest = new Manifest(source, !/\S/.test(text));
     const documents = await parseDocuments(text, (message) => manifest.note(message));
     documents.forEach((document, index) => {
-      if (!isAbsent(document)) manifest.add(document, `document ${index + 1}`, undefined, 0);
+      if (!isAbsent(document)) manifest.add(document, `document ${index + 1}`, undefined);
     });
-    return manifest;
+    return manifest.finish();
   }
 
-  /** Keeps the earlier version of each object that is malformed now, and of all missing ones if the file may be cut short. */
-  keepLastGood(earlier: Manifest): void {
-    if (this.refusals.length === 0) return;
-    const refused = new Set(this.refusals.map(({ kind, key = "" }) => `${kind} ${key}`));
-    const keep = <T>(kind: string, objectsOf: (manifest: Manifest) => T[], keyOf: (object: T) => string): void => {
-      const present = new Set(objectsOf(this).map(keyOf));
-      for (const object of objectsOf(earlier)) {
-        const key = keyOf(object);
-        if (!present.has(key) && (this.mayBeCutShort || refused.has(`${kind} ${key}`))) objectsOf(this).push(object);
-      }
-    };
-    keep("Service", ({ services }) => services, serviceKey);
-    keep("EndpointSlice", ({ slices }) => slices, serviceKey);
-    keep("Endpoints", ({ mirroredSlices }) => mirroredSlices, ownerOf);
-    keep(
-      "Node",
-      ({ nodes }) => nodes,
-      ({ name }) => `default/${name}`,
-    );
+  /** A writer that has stopped half way leaves a malformed last object, and the rest is missing. */
+  private finish(): this {
+    const last = this.endsMalformed ? this.refusals.pop() : undefined;
+    if (last) this.refusals.push({ ...last, hides: "anything" });
+    return this;
   }
 
   /** Gives nothing if the text is not one JSON object. It may yet be several, or YAML. */
   private async tryJsonList(chunks: AsyncIterable<string>): Promise<this | undefined> {
     try {
       await this.addJsonList(chunks);
-      return this;
+      return this.finish();
     } catch (error) {
       if (error instanceof MalformedJson) return undefined;
       throw error;
@@ -110,42 +117,47 @@ export class Manifest {
 
   /** A cluster's dump is decoded a batch at a time, which bounds memory and lets the event loop turn. */
   private async addJsonList(chunks: AsyncIterable<string>): Promise<void> {
-    const splitter = new ListSplitter();
+    const splitter = new ListSplitter(CHUNK_LENGTH, MAX_NESTING);
     // The items of a typed list take their kind from the list, which may state it after them.
     const untyped = new Map<string, unknown>();
     let index = 0;
     const take = (item: unknown): void => {
       const place = `items[${index++}]`;
+      checkNesting(item, 3);
       if (isRecord(item) && isAbsent(item.kind)) untyped.set(place, item);
-      else this.add(item, place, undefined, 1);
+      else this.add(item, place, undefined);
     };
     for await (const chunk of chunks) splitter.push(chunk).forEach(take);
     const { items, envelope } = splitter.end();
     items.forEach(take);
-    for (const [place, item] of untyped) this.add(item, place, itemKind(envelope), 1);
-    this.add(envelope, "document 1", undefined, 0);
+    for (const [place, item] of untyped) this.add(item, place, itemKind(envelope));
+    checkNesting(envelope, 1);
+    this.add(envelope, "document 1", undefined);
   }
 
-  private add(value: unknown, place: string, impliedKind: string | undefined, depth: number): void {
+  private add(value: unknown, place: string, impliedKind: string | undefined): void {
     const refuse = (field: string, expected: string, found: unknown): InputError =>
       new InputError(`${place}: ${new FieldError(field, expected, found).message}`);
 
-    if (depth > MAX_NESTING) throw new InputError(`lists nest deeper than the limit of ${MAX_NESTING} levels`);
     const object = Array.isArray(value) ? { kind: "List", items: value } : value;
     if (!isRecord(object)) throw refuse("", "a Kubernetes object", object);
     const kind = object.kind ?? impliedKind;
     if (typeof kind !== "string" || kind === "") throw refuse("kind", "a kind such as Service", kind);
 
     if (kind === "List" || API_VERSIONS.has(itemKind(object) ?? "")) {
+      const slip = Object.keys(object).find((key) => key !== "items" && closest(key, ["items"]));
+      if (slip !== undefined) throw refuse("", "the field items", slip);
       const items = object.items ?? [];
       if (!Array.isArray(items)) throw refuse("items", "a list", items);
-      items.forEach((item, index) => this.add(item, `${place}, items[${index}]`, itemKind(object), depth + 1));
+      items.forEach((item, index) => this.add(item, `${place}, items[${index}]`, itemKind(object)));
       return;
     }
-    this.mayBeCutShort = false;
+    this.endsMalformed = false;
     // Knative, among others, has a kind named Service.
-    if (typeof object.apiVersion === "string" && FOREIGN_GROUP.test(object.apiVersion)) return;
-    const meant = API_VERSIONS.has(kind) ? kind : [...API_VERSIONS.keys()].find((ours) => stem(ours) === stem(kind));
+    const isForeign = typeof object.apiVersion === "string" && FOREIGN_GROUP.test(object.apiVersion);
+    if (isForeign && kind !== "EndpointSlice") return;
+    if (closest(kind, ["List"])) throw refuse("kind", "List", kind);
+    const meant = API_VERSIONS.has(kind) ? kind : closest(kind, API_VERSIONS.keys());
     if (meant === undefined) return;
     const id = nameOf(object);
     try {
@@ -155,8 +167,13 @@ export class Manifest {
       if (!(error instanceof InputError)) throw error;
       // The decoders' errors name their object already.
       const subject = error instanceof FieldError ? `${id ? titleOf(meant, id) : place}: ` : "";
-      this.refusals.push({ kind: meant, key: id && serviceKey(id), problem: subject + error.message });
-      this.mayBeCutShort = true;
+      const unreadable = unreadableObject(meant, object, escapeControls(`${this.source}: ${subject}${error.message}`));
+      // With a mistake in its name, namespace or labels, it could be any object.
+      const isNamed = id !== undefined && !NAMING_FIELD.test(error.message) && (meant === "Node" || unreadable.service);
+      this.refusals.push(
+        isNamed ? { ...unreadable, object: `${meant} ${serviceKey(id)}` } : { ...unreadable, hides: "anything" },
+      );
+      this.endsMalformed = true;
     }
   }
 
@@ -167,7 +184,8 @@ export class Manifest {
     const metadata = record(object.metadata, "metadata");
     if (!id) throw new FieldError("metadata.name", `the name of the ${kind}, as a string`, metadata.name);
     checkNames(kind, id);
-    for (const slip of misspeltFields(kind, object)) this.note(`${titleOf(kind, id)}: ${slip}`);
+    const slip = firstSlip(kind, object);
+    if (slip) throw new InputError(`${titleOf(kind, id)}: ${slip}`);
 
     if (kind === "Service") this.addService(object);
     else if (kind === "Node") this.nodes.push(decodeNode(object));
@@ -192,11 +210,6 @@ export class Manifest {
   private note(message: string): void {
     this.notes.push(escapeControls(`${this.source}: ${message}`));
   }
-}
-
-/** What is left of a kind when its case or number is wrong. */
-function stem(kind: string): string {
-  return kind.toLowerCase().replace(/s$/, "");
 }
 
 /** `Service` for a `ServiceList`. */

@@ -5,12 +5,15 @@ import { serviceKey } from "../../model/objects.js";
 import { InputError } from "../../support/errors.js";
 import { fileError, readStream } from "../../support/files.js";
 import { escapeControls, some } from "../../support/text.js";
-import type { ObjectName } from "../decode/fields.js";
+import { titleOf, type ObjectName } from "../decode/fields.js";
 import type { ClusterStore } from "../store.js";
 import { ownerOf } from "../store.js";
-import { Manifest } from "./manifest.js";
+import { Manifest, type Refusal } from "./manifest.js";
+import { repeatedAssignments } from "./validate.js";
 
 export const STANDARD_INPUT = "-";
+
+const NONE_ON_PURPOSE = "for no objects, write `kind: List`";
 
 export interface ManifestOptions {
   /** Files, directories, and `-` for standard input. A later definition of an object replaces an earlier one. */
@@ -26,47 +29,69 @@ export interface ManifestReport {
 
 /** The objects of several manifests, by `namespace/name`. */
 export interface ObjectSet {
-  readonly services: ReadonlyMap<string, Service>;
+  readonly services: Map<string, Service>;
   readonly slices: ReadonlyMap<string, EndpointSlice>;
   readonly node: ClusterNode | undefined;
   readonly notes: readonly string[];
 }
 
-/** Fills the store from manifests. If any is broken, it throws and the store is untouched. */
-export async function readManifests(options: ManifestOptions): Promise<ManifestReport> {
-  const { manifests, notes } = await loadAll(options);
-  const objects = fill(options.store, manifests);
-  return { notes: [...notes, ...objects.notes, ...assumptions(manifests, objects, options.store.nodeName)] };
+/**
+ * Fills the store from manifests. If anything cannot be read, it throws and the store is untouched. With `partial` it
+ * takes the rest as a starting daemon would, provided that there is a Service in it.
+ */
+export async function readManifests(
+  options: ManifestOptions & { readonly partial?: boolean },
+): Promise<ManifestReport> {
+  const { store, stdin, partial = false } = options;
+  const { files, failures, notes } = await listFiles(options.paths);
+  const manifests = [...failures];
+  for (const file of files) {
+    manifests.push(await loadFollowed(file, stdin).catch((error: unknown) => Manifest.failure(file, error as Error)));
+  }
+  const objects = combine(manifests, store.nodeName);
+  const unreadable = [...manifests.flatMap(({ refusals }) => refusals), ...refuseRepeats(objects, store)];
+  if (unreadable[0] && (!partial || objects.services.size === 0)) throw new InputError(unreadable[0].problem);
+  fill(store, objects);
+  store.setUnreadable("files", unreadable);
+  const skipped = unreadable.map(({ problem }) => `skipped ${problem}`);
+  return { notes: [...skipped, ...notes, ...objects.notes, ...assumptions(manifests, objects, store.nodeName)] };
 }
 
 /** The same for text that is in no file. */
 export async function parseManifests(text: string, store: ClusterStore): Promise<void> {
   const manifest = await Manifest.parse("manifests", text);
-  if (manifest.refusals[0]) throw new InputError(manifest.refusals[0].problem);
-  fill(store, [manifest]);
+  if (manifest.refusals[0]) throw new InputError(manifest.refusals[0].problem.replace("manifests: ", ""));
+  fill(store, combine([manifest], store.nodeName));
 }
 
-function fill(store: ClusterStore, manifests: readonly Manifest[]): ObjectSet {
-  const objects = combine(manifests, store.nodeName);
+function fill(store: ClusterStore, objects: ObjectSet): void {
   for (const service of objects.services.values()) store.putService(service);
   for (const slice of objects.slices.values()) store.putSlice(slice);
   if (objects.node) store.putNode(objects.node);
-  return objects;
 }
 
-/** Throws for a malformed object too: a plan that left it out would mislead. */
+/** For `--with`. It throws for a malformed object too, as `kubectl apply` would. */
 export async function loadAll({ paths, stdin }: ManifestOptions): Promise<{ manifests: Manifest[]; notes: string[] }> {
-  const { files, notes } = await listFiles(paths);
+  const { files, failures, notes } = await listFiles(paths);
+  for (const failure of failures) checked(failure);
   const manifests: Manifest[] = [];
-  for (const file of files) {
-    const manifest = await loadManifest(file, stdin);
-    if (manifest.refusals[0]) throw fileError(manifest.source, manifest.refusals[0].problem);
-    manifests.push(manifest);
-  }
+  for (const file of files) manifests.push(checked(await loadManifest(file, stdin)));
   return { manifests, notes };
 }
 
-export async function loadManifest(path: string, stdin: ManifestOptions["stdin"]): Promise<Manifest> {
+function checked(manifest: Manifest): Manifest {
+  if (manifest.refusals[0]) throw new InputError(manifest.refusals[0].problem);
+  return manifest;
+}
+
+/** For `-f`, where an empty file would delete all that it held. */
+export async function loadFollowed(path: string, stdin: ManifestOptions["stdin"]): Promise<Manifest> {
+  const manifest = await loadManifest(path, stdin);
+  if (manifest.blank) throw fileError(manifest.source, `the file is empty; ${NONE_ON_PURPOSE}`);
+  return manifest;
+}
+
+async function loadManifest(path: string, stdin: ManifestOptions["stdin"]): Promise<Manifest> {
   const source = path === STANDARD_INPUT ? "standard input" : path;
   try {
     if (path !== STANDARD_INPUT) return await Manifest.read(path);
@@ -76,9 +101,17 @@ export async function loadManifest(path: string, stdin: ManifestOptions["stdin"]
   }
 }
 
+export interface Listing {
+  readonly files: string[];
+  /** One for each path that is missing, or is a directory with no manifest, as when a volume is not mounted. */
+  readonly failures: Manifest[];
+  readonly notes: string[];
+}
+
 /** Like kubectl, takes a directory's `.yaml`, `.yml` and `.json` files in name order, and does not descend. */
-export async function listFiles(paths: readonly string[]): Promise<{ files: string[]; notes: string[] }> {
+export async function listFiles(paths: readonly string[]): Promise<Listing> {
   const files: string[] = [];
+  const failures: Manifest[] = [];
   const notes: string[] = [];
   for (const path of paths) {
     try {
@@ -86,6 +119,7 @@ export async function listFiles(paths: readonly string[]): Promise<{ files: stri
         files.push(path);
         continue;
       }
+      const before = files.length;
       // Hidden entries are editors' working files, or the inner directories of a ConfigMap volume.
       const entries = (await readdir(path, { withFileTypes: true })).filter(({ name }) => !name.startsWith("."));
       for (const entry of entries.sort((a, b) => (a.name < b.name ? -1 : 1))) {
@@ -94,11 +128,14 @@ export async function listFiles(paths: readonly string[]): Promise<{ files: stri
           notes.push(`${escapeControls(child)} is a subdirectory and was not read; name it with -f`);
         else if (/(?<!^kustomization)\.(?:ya?ml|json)$/i.test(entry.name)) files.push(child);
       }
+      if (files.length === before) {
+        throw new InputError(`the directory holds no .yaml, .yml or .json file; ${NONE_ON_PURPOSE} in one`);
+      }
     } catch (error) {
-      throw fileError(path, error);
+      failures.push(Manifest.failure(path, fileError(path, error)));
     }
   }
-  return { files: [...new Set(files)], notes };
+  return { files: [...new Set(files)], failures, notes };
 }
 
 export function combine(manifests: readonly Manifest[], nodeName: string): ObjectSet {
@@ -127,10 +164,21 @@ export function combine(manifests: readonly Manifest[], nodeName: string): Objec
   return { services, slices, node, notes };
 }
 
+/** Takes out of `objects` the Services that repeat what the API server assigns only once. `kept` are served too. */
+export function refuseRepeats(objects: ObjectSet, store: ClusterStore, kept: readonly Service[] = []): Refusal[] {
+  const problems = repeatedAssignments([...objects.services.values(), ...kept], (key) => store.service(key));
+  return [...problems].flatMap(([service, problem]) => {
+    const name = titleOf("Service", objects.services.get(service));
+    if (!objects.services.delete(service)) return [];
+    return { name, problem: `${name}: ${problem}`, hides: "front-ends", service, object: `Service ${service}` };
+  });
+}
+
 /** What has to be assumed when these manifests are all there is. */
 export function assumptions(manifests: readonly Manifest[], objects: ObjectSet, nodeName: string): string[] {
   const { services, slices, node } = objects;
-  const notes = services.size === 0 ? ["the manifests hold no Service"] : [];
+  const isWhole = manifests.every(({ refusals }) => refusals.length === 0);
+  const notes = services.size === 0 && isWhole ? ["the manifests hold no Service"] : [];
   if (!node) {
     const names = manifests.flatMap(({ nodes }) => nodes.map(({ name }) => name));
     const others = names.length > 0 ? `; --hostname-override can choose one of ${some(names, 3)}` : "";

@@ -1,8 +1,6 @@
 // What the API server would have caught. A manifest has not been through it.
 import { familyOf, isLoopback, isUnspecified, type Address } from "../../model/address.js";
-import type { EndpointSlice, Service } from "../../model/objects.js";
-import { isRecord, type Raw } from "../../support/data.js";
-import { closest } from "../../support/suggest.js";
+import { serviceKey, type EndpointSlice, type Service, type ServiceKey } from "../../model/objects.js";
 import { FieldError, type ObjectName } from "../decode/fields.js";
 
 const LABEL = {
@@ -62,80 +60,39 @@ export function checkService(service: Service): Service {
   return service;
 }
 
-/** A mapping's fields, and for some of them the fields of the mapping, or the list of mappings, inside. */
-interface Shape {
-  readonly fields: readonly string[];
-  readonly inner: Readonly<Record<string, Shape>>;
-}
-
-function shape(fields: readonly string[], inner: Shape["inner"] = {}): Shape {
-  return { fields: [...fields, ...Object.keys(inner)], inner };
-}
-
-const HEAD = ["apiVersion", "kind"];
-const metadata = shape(["name", "namespace", "labels", "annotations"]);
-const targetPorts = shape(["name", "protocol", "port", "appProtocol"]);
-const legacyAddresses = shape(["ip", "nodeName", "hostname", "targetRef"]);
-const SHAPES: Shape["inner"] = {
-  Service: shape(HEAD, {
-    metadata,
-    spec: shape(
-      [
-        "type",
-        "selector",
-        "clusterIP",
-        "clusterIPs",
-        "externalIPs",
-        "externalName",
-        "ipFamilies",
-        "ipFamilyPolicy",
-        "loadBalancerIP",
-        "loadBalancerClass",
-        "loadBalancerSourceRanges",
-        "internalTrafficPolicy",
-        "externalTrafficPolicy",
-        "healthCheckNodePort",
-        "sessionAffinity",
-      ],
-      {
-        ports: shape(["name", "protocol", "port", "nodePort", "targetPort", "appProtocol"]),
-        sessionAffinityConfig: shape([], { clientIP: shape(["timeoutSeconds"]) }),
-      },
-    ),
-    status: shape(["conditions"], {
-      loadBalancer: shape([], { ingress: shape(["ip", "ipMode", "hostname", "ports"]) }),
-    }),
-  }),
-  EndpointSlice: shape([...HEAD, "addressType"], {
-    metadata,
-    ports: targetPorts,
-    endpoints: shape(["addresses", "nodeName", "hostname", "zone", "targetRef"], {
-      conditions: shape(["ready", "serving", "terminating"]),
-      hints: shape(["forZones", "forNodes"]),
-    }),
-  }),
-  Endpoints: shape(HEAD, {
-    metadata,
-    subsets: shape([], { addresses: legacyAddresses, notReadyAddresses: legacyAddresses, ports: targetPorts }),
-  }),
-};
-
-/** A sentence for each field that is nearly one that we know. Other unknown fields may be from a later Kubernetes. */
-export function misspeltFields(kind: string, object: Raw): string[] {
-  const found: string[] = [];
-  const visit = (value: unknown, { fields, inner }: Shape, path: string): void => {
-    if (!isRecord(value)) return;
-    for (const [key, child] of Object.entries(value)) {
-      const meant = fields.includes(key) ? undefined : closest(key, fields);
-      if (meant) found.push(`${path}${key} is ignored; did you mean ${meant}?`);
-      const within = Object.hasOwn(inner, key) ? inner[key] : undefined;
-      if (!within) continue;
-      if (Array.isArray(child)) child.forEach((item, index) => visit(item, within, `${path}${key}[${index}].`));
-      else visit(child, within, `${path}${key}.`);
+/**
+ * The Services that have a cluster IP or a node port of another, each with the problem. One that had it `before` keeps
+ * it. Otherwise nothing tells the original from the copy, so both are named.
+ */
+export function repeatedAssignments(
+  services: Iterable<Service>,
+  before: (key: ServiceKey) => Service | undefined,
+): Map<ServiceKey, string> {
+  const users = new Map<string, ServiceKey[]>();
+  for (const service of services) {
+    for (const assigned of assignmentsOf(service)) {
+      const keys = users.get(assigned);
+      if (keys) keys.push(serviceKey(service));
+      else users.set(assigned, [serviceKey(service)]);
     }
-  };
-  // An object with a UID came from the API server, and a dump of those can be huge.
-  const isStored = isRecord(object.metadata) && "uid" in object.metadata;
-  if (SHAPES[kind] && !isStored) visit(object, SHAPES[kind], "");
-  return found;
+  }
+  const problems = new Map<ServiceKey, string>();
+  for (const [assigned, keys] of users) {
+    if (keys.length === 1) continue;
+    const holder = keys.find((key) => assignmentsOf(before(key)).has(assigned));
+    for (const key of keys) {
+      const other = holder ?? keys.find((each) => each !== key) ?? "";
+      if (key !== holder && !problems.has(key)) problems.set(key, `${other} has the ${assigned} too`);
+    }
+  }
+  return problems;
+}
+
+function assignmentsOf(service: Service | undefined): Set<string> {
+  const { clusterIps = [], ports = [], healthCheckNodePort = 0 } = service ?? {};
+  const nodePorts = [...ports, { protocol: "TCP", nodePort: healthCheckNodePort }].filter(({ nodePort }) => nodePort);
+  return new Set([
+    ...clusterIps.map((address) => `cluster IP ${address}`),
+    ...nodePorts.map(({ protocol, nodePort }) => `${protocol} node port ${nodePort}`),
+  ]);
 }
