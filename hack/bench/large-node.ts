@@ -1,11 +1,12 @@
-/** `make bench-large-node`: a first start, a restart and an idle spell on a real kernel that holds many Services. */
+/** `make bench-large-node`: starts, an idle spell and two mass changes on a real kernel that holds many Services. */
 import { execFileSync } from "node:child_process";
 import { readFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { parseArgs } from "node:util";
 import { enterLab, IPVS_PROXY } from "../lab/lab.js";
 import { API_SERVER } from "../lab/topology.js";
-import { now, progress, publish, wholeNumber } from "./figures.js";
+import { replaceEveryEndpoint } from "./fairness.js";
+import { now, progress, publish, someOf, wholeNumber } from "./figures.js";
 import { NODE_FLAGS } from "./subject.js";
 import { SyntheticCluster } from "./synthetic-cluster.js";
 import { cpuOf, cpuSecondsIn, memoryMbOf, metricOf } from "./usage.js";
@@ -13,11 +14,23 @@ import { cpuOf, cpuSecondsIn, memoryMbOf, metricOf } from "./usage.js";
 const IDLE_SECONDS = 90;
 const DRIFT_CHECKS = "ipvs_proxy_drift_check_duration_seconds";
 
-const { values } = parseArgs({ options: { services: { type: "string", default: "20000" } } });
-const services = wholeNumber("services", values.services);
+const PARTS = ["restart", "idle", "fairness"] as const;
+
+const { values } = parseArgs({
+  options: {
+    services: { type: "string", default: "20000" },
+    endpoints: { type: "string", default: "5" },
+    only: { type: "string", default: PARTS.join() },
+  },
+});
+const shape = {
+  services: wholeNumber("services", values.services),
+  endpoints: wholeNumber("endpoints", values.endpoints),
+};
+const parts = someOf("only", values.only, PARTS);
 const lab = await enterLab({ controlPlane: false, memory: "4G", limitSeconds: 3600 });
 const { node } = lab;
-const cluster = new SyntheticCluster({ services, endpoints: 5 });
+const cluster = new SyntheticCluster(shape);
 const flags = [`--master=${await cluster.listen(API_SERVER)}`, "--conntrack-max-per-core=0", ...NODE_FLAGS];
 
 /** The guest charges kernel work to its programs. The host's linux.uml process shows that work alone. */
@@ -39,23 +52,33 @@ async function start() {
   return { proxy, figures };
 }
 
-const first = await start();
-progress("first start", first.figures);
-await first.proxy.stop();
-const { proxy, figures: restart } = await start();
-progress("restart", restart);
+async function idle(pid: number) {
+  const usage = async () => ({ total: await cpuOf(node, pid), kernel: kernelCpuSeconds() });
+  const before = await usage();
+  await sleep(IDLE_SECONDS * 1000);
+  const after = await usage();
+  const checks = await metricOf(node, `${DRIFT_CHECKS}_count`);
+  return {
+    percentOfCore: (100 * (after.total - before.total)) / IDLE_SECONDS,
+    kernelPercentOfCore: (100 * (after.kernel - before.kernel)) / IDLE_SECONDS,
+    checks,
+    secondsPerCheck: (await metricOf(node, `${DRIFT_CHECKS}_sum`)) / checks,
+    peakMb: await memoryMbOf(node, pid, "VmHWM"),
+  };
+}
 
-const usage = async () => ({ total: await cpuOf(node, proxy.pid), kernel: kernelCpuSeconds() });
-const before = await usage();
-await sleep(IDLE_SECONDS * 1000);
-const after = await usage();
-const checks = await metricOf(node, `${DRIFT_CHECKS}_count`);
-const idle = {
-  percentOfCore: (100 * (after.total - before.total)) / IDLE_SECONDS,
-  kernelPercentOfCore: (100 * (after.kernel - before.kernel)) / IDLE_SECONDS,
-  checks,
-  secondsPerCheck: (await metricOf(node, `${DRIFT_CHECKS}_sum`)) / checks,
-  peakMb: await memoryMbOf(node, proxy.pid, "VmHWM"),
-};
-publish({ services, firstStart: first.figures, restart, idle });
+let running = await start();
+const figures: Record<string, unknown> = { ...shape, firstStart: progress("first start", running.figures) };
+if (parts.includes("restart")) {
+  await running.proxy.stop();
+  running = await start();
+  figures.restart = progress("restart", running.figures);
+}
+if (parts.includes("idle")) figures.idle = progress("idle", await idle(running.proxy.pid));
+// The second meets a kernel that still holds the real servers which the first deleted.
+for (const part of parts.includes("fairness") ? ["firstReplacement", "secondReplacement"] : []) {
+  const replaced = await replaceEveryEndpoint(node, cluster);
+  figures[part] = progress(part, { ...replaced, peakMb: await memoryMbOf(node, running.proxy.pid, "VmHWM") });
+}
+publish(figures);
 cluster.close();

@@ -42,7 +42,7 @@ export class SyntheticCluster {
   /** For each Service, the numbers of its pods. */
   private readonly pods: number[][];
   private readonly server = createServer((request, response) => this.answer(request, response));
-  private readonly sliceWatches = new Set<ServerResponse>();
+  private readonly watches = new Map<ServerResponse, string>();
   private readonly lists = new Map<string, Buffer>();
   private nextPod = 0;
   private version = 1;
@@ -79,10 +79,27 @@ export class SyntheticCluster {
   replacePod(service: number, position = 0): string {
     const pod = this.nextPod++;
     this.pods[service]?.splice(position, 1, pod);
-    const slice = this.slice(service, Math.floor(position / SLICE_SIZE));
-    const object = { ...slice, metadata: { ...slice.metadata, resourceVersion: String(++this.version) } };
-    for (const watch of this.sliceWatches) watch.write(`${JSON.stringify({ type: "MODIFIED", object })}\n`);
+    this.announce("endpointslices", this.slice(service, Math.floor(position / SLICE_SIZE)));
     return podIp(pod);
+  }
+
+  /** The same for all pods, a slice at a time. Yields the size of each. */
+  *replaceEveryPod(): Iterable<number> {
+    for (const [service, pods] of this.pods.entries()) {
+      for (let first = 0; first < pods.length; first += SLICE_SIZE) {
+        const count = Math.min(SLICE_SIZE, pods.length - first);
+        pods.splice(first, count, ...range(count).map(() => this.nextPod++));
+        this.announce("endpointslices", this.slice(service, first / SLICE_SIZE));
+        yield count;
+      }
+    }
+  }
+
+  /** Tells the watchers of an object. The lists stay as they were. */
+  announce(resource: "services" | "endpointslices", changed: { metadata: object; [field: string]: unknown }): void {
+    const object = { ...changed, metadata: { ...changed.metadata, resourceVersion: String(++this.version) } };
+    const line = `${JSON.stringify({ type: "MODIFIED", object })}\n`;
+    for (const [watch, watched] of this.watches) if (watched === resource) watch.write(line);
   }
 
   private answer(request: IncomingMessage, response: ServerResponse): void {
@@ -96,8 +113,8 @@ export class SyntheticCluster {
         return response.write(`${JSON.stringify({ type: "BOOKMARK", object })}\n`);
       };
       const bookmarks = setInterval(bookmark, 30_000);
-      response.on("close", () => (clearInterval(bookmarks), this.sliceWatches.delete(response))).flushHeaders();
-      if (resource === "endpointslices") this.sliceWatches.add(response);
+      response.on("close", () => (clearInterval(bookmarks), this.watches.delete(response))).flushHeaders();
+      this.watches.set(response, resource);
     }
   }
 

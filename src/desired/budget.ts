@@ -6,7 +6,7 @@ import type { ProxySettings } from "../model/settings.js";
 import type { ServiceWarning } from "./warnings.js";
 
 /** In points, each of which stands for about 80 bytes of the daemon's heap. */
-const COST = { virtual: 25, external: 45, sourceRange: 5, endpoint: 3, real: 2, hairpin: 4 } as const;
+const COST = { virtual: 25, external: 45, sourceRange: 10, endpoint: 3, real: 2, hairpin: 4 } as const;
 /** A virtual server's cost includes this many endpoints, so no change of endpoints can take an address away. */
 const FREE_ENDPOINTS = 3;
 /** `mh` takes 32 kB of the kernel's memory for each virtual server, and the other two 8 kB. */

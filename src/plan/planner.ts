@@ -12,7 +12,13 @@ import { NEVER, planFrontEnd, planRemoval } from "./servers.js";
 import { planSets, surplusMembers } from "./sets.js";
 
 /** The operations for what is in scope, in order within each step. The cost follows the scope, not the cluster. */
-export function planScope(desired: DesiredState, observed: ObservedState, scope: Scope, overdue = NEVER): Operation[] {
+export function planScope(
+  desired: DesiredState,
+  observed: ObservedState,
+  scope: Scope,
+  overdue = NEVER,
+  mostForEach = Infinity,
+): Operation[] {
   const operations = planSets(desired, observed, scope);
   const service = undefined;
   if (!observed.hasDevice) {
@@ -27,7 +33,7 @@ export function planScope(desired: DesiredState, observed: ObservedState, scope:
   for (const [key, cause] of scope.virtuals) {
     const frontEnd = desired.frontEnd(key);
     const held = observed.virtuals.get(key);
-    if (frontEnd) planFrontEnd(frontEnd, held, desired.node, overdue, operations);
+    if (frontEnd) planFrontEnd(frontEnd, held, desired.node, overdue, operations, mostForEach);
     else if (held && isOurs(held)) operations.push(planRemoval(held, cause, observed));
   }
   for (const [address, cause] of scope.addresses) planAddress(address, cause, desired, observed, operations);

@@ -50,15 +50,17 @@ export function agrees(held: ObservedVirtual, virtual: VirtualServer, reals: rea
   );
 }
 
-/** Its operations come in the order of their steps, so that a pass can take the first few. */
+/** Its operations come in the order of their need, so that a pass can take the first few. It stops after `most`. */
 export function planFrontEnd(
   frontEnd: FrontEnd,
   held: ObservedVirtual | undefined,
   node: NodeFacts,
   overdue: Overdue,
   operations: Operation[],
+  most: number,
 ): void {
   const { key, service } = frontEnd;
+  const end = operations.length + most;
   const virtual = settingsFor(frontEnd, held, node);
   const step = "add-servers";
   if (held === undefined) operations.push({ facility, kind: "add-virtual", step, service, key, virtual });
@@ -68,6 +70,7 @@ export function planFrontEnd(
 
   const drained: Operation[] = [];
   for (const real of frontEnd.reals) {
+    if (operations.length >= end) return;
     const from = held?.reals.get(real.key);
     if (from === undefined) operations.push({ facility, kind: "add-real", step, service, key, virtual, real });
     else if (from.weight !== real.weight || (from.forwarding ?? "nat") !== "nat") {
@@ -80,6 +83,7 @@ export function planFrontEnd(
   for (const operation of drained) operations.push(operation);
 
   for (const each of held ? departingReals(frontEnd, held) : []) {
+    if (operations.length >= end) return;
     const { real: from } = each;
     const action = departureOf(virtual.protocol, each, overdue(key, each.key));
     const real = { key: each.key, address: from.address, port: from.port, weight: 0 };
@@ -128,7 +132,7 @@ export function planRemoval(
   return { facility, kind: "delete-virtual", step, service, key, virtual, reals, connections };
 }
 
-/** The real servers that the kernel holds and the front end no longer selects. */
+/** The real servers that the kernel holds and the front end no longer selects. Those that get traffic come first. */
 export function departingReals(frontEnd: FrontEnd, held: ObservedVirtual): Departing[] {
   if (countDeparting(frontEnd, held) === 0) return [];
   const states = new Map<RealKey, EndpointState | "selected">();
@@ -140,7 +144,7 @@ export function departingReals(frontEnd: FrontEnd, held: ObservedVirtual): Depar
     const state = states.get(key) ?? "gone";
     if (state !== "selected") departing.push({ key, real, state });
   }
-  return departing.sort((a, b) => (a.key < b.key ? -1 : 1));
+  return departing.sort((a, b) => Number(b.real.weight > 0) - Number(a.real.weight > 0) || (a.key < b.key ? -1 : 1));
 }
 
 function departureOf(

@@ -1,12 +1,14 @@
 // Tells the observer of each warning and health-check change once.
 import { isOnClusterIp, type FrontEnd } from "../desired/front-end.js";
 import type { DesiredState } from "../desired/state.js";
+import type { ServiceWarning } from "../desired/warnings.js";
 import type { ServiceKey } from "../model/objects.js";
 import type { Prerequisites } from "../plan/prerequisites.js";
 import type { SyncObserver } from "./observer.js";
 
 export class Notices {
-  private readonly warned = new Map<ServiceKey, ReadonlySet<string>>();
+  /** The warnings that stand, for the Services that have any. */
+  readonly warnings = new Map<ServiceKey, readonly ServiceWarning[]>();
   private readonly healthChecks = new Map<ServiceKey, string>();
 
   constructor(
@@ -15,11 +17,12 @@ export class Notices {
   ) {}
 
   announceWarnings(service: ServiceKey): void {
-    const before = this.warned.get(service);
+    const before = this.warnings.get(service);
     const warnings = this.desired.warningsOf(service);
-    for (const warning of warnings) if (!before?.has(warning.message)) this.observer.serviceWarning?.(service, warning);
-    if (warnings.length === 0) this.warned.delete(service);
-    else this.warned.set(service, new Set(warnings.map(({ message }) => message)));
+    for (const warning of warnings)
+      if (!before?.some(({ message }) => message === warning.message)) this.observer.serviceWarning?.(service, warning);
+    if (warnings.length === 0) this.warnings.delete(service);
+    else this.warnings.set(service, warnings);
   }
 
   /** A balancer may be told to go away at once, but is invited only when its traffic would reach an endpoint. */

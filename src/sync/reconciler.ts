@@ -4,7 +4,7 @@ import { KNOWN_SETS } from "../desired/sets.js";
 import type { DesiredState } from "../desired/state.js";
 import type { KernelErrorCode } from "../kernel/errors.js";
 import type { Kernel } from "../kernel/kernel.js";
-import { parseVirtualKey, type VirtualKey } from "../model/ipvs.js";
+import type { VirtualKey } from "../model/ipvs.js";
 import { keepsLocal } from "../plan/addresses.js";
 import { firstUnmet, firstUnmetOf } from "../plan/conditions.js";
 import { ObservedState } from "../plan/observed.js";
@@ -12,23 +12,24 @@ import { entryOf, type Operation } from "../plan/operation.js";
 import { completeFrontEnds, planScope } from "../plan/planner.js";
 import { Prerequisites, type Unmet } from "../plan/prerequisites.js";
 import { tablesInUse } from "../plan/rules.js";
-import { agrees, departingReals, sameSettings, settingsFor } from "../plan/servers.js";
+import { departingReals, sameSettings, settingsFor } from "../plan/servers.js";
 import type { Clock } from "../support/clock.js";
 import { Backlog } from "./backlog.js";
 import { Blocked } from "./blocked.js";
 import { Drains } from "./drains.js";
-import { execute, type Execution } from "./execute.js";
+import { execute, type Execution, type Executor } from "./execute.js";
 import { FlowCleaner } from "./flows.js";
 import { IptablesWorker, type WorkerListener } from "./iptables-worker.js";
 import type { SyncObserver } from "./observer.js";
-import { rereadVirtuals } from "./read.js";
+import { portionOf } from "./portion.js";
+import { Rereads, type RereadListener } from "./rereads.js";
 import { Retries } from "./retries.js";
-import { asKernelError, type Refusal } from "./write.js";
+import type { Refusal } from "./write.js";
 
-/** Roughly in writes. A fresh change waits for one pass at most, which is some 500 ordinary Services. */
+/** Roughly in writes. A pass of this size is some 500 ordinary Services. */
 export const PASS_LIMIT = 5000;
 /** Besides its real servers, a new front end has a virtual server, an address and members. */
-const FRONT_END_COST = 5;
+const FRONT_END_COST = 3;
 /** Testing more after each pass would make a start slow down with the square of the number of Services. */
 const MOST_CONDITIONS_IN_BULK = 1000;
 
@@ -42,6 +43,8 @@ export interface PassOwner {
   /** There is work for another pass. */
   wake(): void;
   scanSoon(): void;
+  /** The kernel is working through a long step. True if a change is waiting for the next pass. */
+  progressed(): boolean;
   /** True if the Services that asked for it can do without. */
   schedulerMissing(name: string): boolean;
 }
@@ -53,14 +56,14 @@ export class Reconciler {
   readonly retries: Retries;
   readonly workers: readonly IptablesWorker[];
   readonly drains: Drains;
+  readonly rereads: Rereads;
 
   private readonly flows: FlowCleaner;
-  /** To be read again when they are next planned. */
-  private readonly toInspect = new Set<VirtualKey>();
+  private readonly executor: Executor;
   private rulesApplied: Operation[] = [];
 
   constructor(
-    private readonly kernel: Kernel,
+    kernel: Kernel,
     readonly desired: DesiredState,
     private readonly clock: Clock,
     private readonly observer: SyncObserver,
@@ -68,47 +71,48 @@ export class Reconciler {
     private readonly limit = PASS_LIMIT,
   ) {
     const observed = (this.observed = new ObservedState(kernel.families));
-    const realsOf = (key: VirtualKey): number => observed.virtuals.get(key)?.reals.size ?? 0;
-    const costOf = (key: VirtualKey): number =>
-      FRONT_END_COST + Math.max(realsOf(key), desired.frontEnd(key)?.reals.length ?? 0);
-    this.backlog = new Backlog(limit, costOf);
+    this.backlog = new Backlog(limit, this.costOf);
+    this.rereads = new Rereads(kernel, observed, this.backlog.unread, clock, this.rereadListener);
     this.retries = new Retries(clock, (scope) => {
       scope.moveTo(this.backlog.bulk);
       owner.wake();
     });
     this.flows = new FlowCleaner(kernel.conntrack, desired, clock, observer);
-    this.drains = new Drains(clock, desired.node.settings, (keys) => this.inspect(keys));
+    this.drains = new Drains(clock, desired.node.settings, (keys) => this.inspect(keys, this.backlog.drains));
     this.workers = kernel.families.map(
       (family) => new IptablesWorker(family, kernel, observed.rules, clock, this.listener),
     );
+    const { workers, prerequisites } = this;
+    const progressed = (): boolean => owner.progressed();
+    this.executor = { kernel, workers, clock, prerequisites, progressed, firstBatch: limit / 500 };
   }
 
-  inspect(keys: Iterable<VirtualKey>): void {
+  /** Has these virtual servers read and planned again. */
+  inspect(keys: Iterable<VirtualKey>, queue = this.backlog.bulk): void {
     for (const key of keys) {
-      this.toInspect.add(key);
-      this.backlog.bulk.addVirtual(key);
+      this.rereads.wanted.add(key);
+      queue.addVirtual(key);
     }
-    if (this.toInspect.size > 0) this.owner.wake();
+    if (!queue.isEmpty) this.owner.wake();
   }
 
   /** Returns what the kernel acknowledged, including rules that landed since the last pass. */
   async pass(): Promise<Operation[]> {
     const { observed, backlog, blocked } = this;
-    const scope = backlog.take();
+    const { scope, load } = backlog.take();
     const endRetries = this.retries.beginPass();
-    await this.reread(scope);
-    const { operations, postponed } = limitPerVirtual(this.plan(scope), this.limit);
+    await this.rereads.refresh(scope);
+    const { operations, left } = portionOf(this.plan(scope), load, this.limit, observed);
     const rulesApplied = this.rulesApplied.splice(0);
-    const result = await execute(this.kernel, this.workers, operations, this.prerequisites);
+    const result = await execute(operations, this.executor);
 
     for (const refusal of result.refused) this.refused(refusal);
     const unfinished = this.fileBlocked(result.blocked);
+    for (const key of this.postpone(left.concat(result.left), unfinished)) unfinished.add(key);
     const state = this.prerequisites();
-    for (const [key, service] of scope.virtuals) {
+    for (const key of scope.virtuals.keys()) {
       this.noteDrains(key);
-      if (unfinished.has(key) || observed.virtuals.get(key)?.doubtful) continue;
-      if (postponed.has(key)) backlog.bulk.addVirtual(key, service);
-      else this.finish(key, state);
+      if (!unfinished.has(key) && !observed.virtuals.get(key)?.doubtful) this.finish(key, state);
     }
     const applied = rulesApplied.concat(result.applied);
     for (const operation of applied) this.flows.notice(operation, observed);
@@ -124,49 +128,18 @@ export class Reconciler {
   readonly prerequisites = (): Prerequisites => new Prerequisites(this.desired, this.observed, this.drains.overdue);
 
   async stop(): Promise<void> {
+    await this.rereads.stop();
     for (const part of [this.retries, this.drains, ...this.workers]) part.stop();
     await this.flows.stop();
   }
 
-  /** What cannot be read is taken out of the scope: a failed read means unknown. */
-  private async reread(scope: Scope): Promise<void> {
-    const { observed } = this;
-    const keys = [...scope.virtuals.keys()].filter(
-      (key) => this.toInspect.delete(key) || observed.virtuals.get(key)?.doubtful,
-    );
-    if (keys.length === 0) return;
-    const believed = keys
-      .filter((key) => observed.ours.has(key))
-      .map((key) => [key, observed.virtuals.get(key)] as const);
-    try {
-      await rereadVirtuals(
-        this.kernel,
-        observed,
-        keys.flatMap((key) => parseVirtualKey(key) ?? []),
-      );
-    } catch (thrown) {
-      const error = asKernelError(thrown, "read virtual servers");
-      for (const key of keys) {
-        this.retries.fail(
-          { kind: "virtual", key },
-          scope.virtuals.get(key) ?? this.desired.ownerOf(key),
-          SYSTEMIC.has(error.code),
-        );
-        scope.virtuals.delete(key);
-        this.toInspect.add(key);
-      }
-      this.observer.failed?.({ service: undefined, error, rulesOf: undefined });
-      return;
-    }
-    const damaged = believed.filter(([key, before]) => {
-      const after = observed.virtuals.get(key);
-      return (
-        !before?.doubtful &&
-        (before && after ? !agrees(before, after.virtual, [...after.reals.values()]) : before !== after)
-      );
-    });
-    if (damaged.length > 0) this.observer.driftFound?.("ipvs", damaged.length);
-  }
+  /** The writes that a virtual server needs, roughly, and a little for each real server that must be compared. */
+  private readonly costOf = (key: VirtualKey): number => {
+    const { reals = [], members = [] } = this.desired.frontEnd(key) ?? {};
+    const held = this.observed.virtuals.get(key)?.reals;
+    const kept = held ? reals.reduce((count, real) => count + Number(held.has(real.key)), 0) : 0;
+    return FRONT_END_COST + reals.length - kept + (held?.size ?? 0) - kept + (kept + members.length) / 8;
+  };
 
   private plan(scope: Scope): Operation[] {
     const { desired, observed } = this;
@@ -178,7 +151,7 @@ export class Reconciler {
         scope.rules.delete(family);
     }
     this.blocked.remove(scope);
-    const operations = planScope(desired, observed, scope, this.drains.overdue);
+    const operations = planScope(desired, observed, scope, this.drains.overdue, this.limit + 1);
     for (const worker of this.workers) if (scope.rules.has(worker.family)) worker.review(operations);
     for (const key of scope.virtuals.keys()) if (desired.frontEnd(key)) observed.ours.add(key);
     for (const each of operations) if (each.kind === "delete-virtual") observed.ours.add(each.key);
@@ -197,6 +170,28 @@ export class Reconciler {
         operation.drains?.forEach(this.noteDrains);
       const test = (state: Prerequisites): Unmet => firstUnmet(operation, state);
       this.blocked.add(condition, { entry: entryOf(operation), service: operation.service, test }, this.clock.now());
+    }
+    return virtuals;
+  }
+
+  /** Returns the virtual servers that are not done yet. One that only has drained real servers to lose is. */
+  private postpone(left: readonly Operation[], blocked: ReadonlySet<VirtualKey>): Set<VirtualKey> {
+    const { backlog, observed } = this;
+    const virtuals = new Set<VirtualKey>();
+    for (const operation of left) {
+      if (operation.facility === "ipvs") {
+        const { key, service } = operation;
+        const held = observed.virtuals.get(key);
+        // These come back whole, when they are woken or retried.
+        if (blocked.has(key) || held?.doubtful) continue;
+        if (operation.kind === "delete-real" && held?.reals.get(operation.real.key)?.weight === 0) {
+          if (operation.ifIdle) this.rereads.wanted.add(key);
+          backlog.drains.addVirtual(key, service);
+          continue;
+        }
+        virtuals.add(key);
+      }
+      backlog.postpone(entryOf(operation), operation.service);
     }
     return virtuals;
   }
@@ -245,6 +240,19 @@ export class Reconciler {
     this.observer.failed?.({ service: operation.service, error, rulesOf: undefined });
   }
 
+  private readonly rereadListener: RereadListener = {
+    damaged: (count) => this.observer.driftFound?.("ipvs", count),
+    failed: (keys, error) => {
+      for (const [key, service] of keys)
+        this.retries.fail({ kind: "virtual", key }, service ?? this.desired.ownerOf(key), SYSTEMIC.has(error.code));
+      this.observer.failed?.({ service: undefined, error, rulesOf: undefined });
+    },
+    ended: () => {
+      this.backlog.unread.moveTo(this.backlog.fresh);
+      this.owner.wake();
+    },
+  };
+
   private readonly listener: WorkerListener = {
     done: (family, applied) => {
       this.rulesApplied = this.rulesApplied.concat(applied);
@@ -260,18 +268,4 @@ export class Reconciler {
       this.observer.failed?.({ service, error, rulesOf: refused.length > 0 ? family : undefined });
     },
   };
-}
-
-/** One virtual server can be over the limit by itself. */
-function limitPerVirtual(planned: Operation[], limit: number): { operations: Operation[]; postponed: Set<VirtualKey> } {
-  const postponed = new Set<VirtualKey>();
-  let [last, count] = ["", 0];
-  const operations = planned.filter((operation) => {
-    if (operation.facility !== "ipvs") return true;
-    count = operation.key === last ? count + 1 : 1;
-    last = operation.key;
-    if (count > limit) postponed.add(last);
-    return count <= limit;
-  });
-  return { operations, postponed };
 }

@@ -2,6 +2,7 @@
 import { API_SERVICE, nodeFacts } from "../desired/node.js";
 import { SETS } from "../desired/sets.js";
 import { DesiredState } from "../desired/state.js";
+import type { ServiceWarning } from "../desired/warnings.js";
 import type { Kernel } from "../kernel/kernel.js";
 import type { Family } from "../model/address.js";
 import type { VirtualServer } from "../model/ipvs.js";
@@ -72,6 +73,7 @@ export class Syncer {
   private lastQueuedAt: number | undefined;
   private queuedSince: number | undefined;
   private workingSince: number | undefined;
+  private progressedAt = 0;
 
   constructor(private readonly options: SyncerOptions) {
     const { kernel, cluster, settings, clock, observer = {} } = options;
@@ -84,6 +86,10 @@ export class Syncer {
     const owner = {
       wake: this.wake,
       scanSoon: () => this.drift.soon(),
+      progressed: () => {
+        this.progressedAt = clock.now();
+        return this.dirty.size > 0;
+      },
       schedulerMissing: (name: string) => this.learnSchedulerMissing(name),
     };
     this.reconciler = new Reconciler(kernel, this.desired, clock, observer, owner, options.passLimit);
@@ -124,9 +130,16 @@ export class Syncer {
     return this.reconciler.blocked.servicesByReason();
   }
 
+  get warnings(): ReadonlyMap<ServiceKey, readonly ServiceWarning[]> {
+    return this.notices.warnings;
+  }
+
   status(): SyncStatus {
-    const { retries, drains, workers } = this.reconciler;
-    const waits = [this.queuedSince, this.workingSince, retries.troubledSince, this.drift.waitingSince];
+    const { retries, drains, rereads, workers } = this.reconciler;
+    // These wait for the pass in progress, which is not stuck while the kernel takes its writes.
+    const behindPass = [this.queuedSince, this.workingSince, this.drift.waitingSince];
+    const waits = behindPass.map((since) => (since === undefined ? since : Math.max(since, this.progressedAt)));
+    waits.push(retries.troubledSince, rereads.waitingSince);
     if (this.phase !== "new") waits.push(...workers.map((worker) => worker.waitingSince));
     const waitingSince = Math.min(...waits.map((since) => since ?? Infinity));
     return {

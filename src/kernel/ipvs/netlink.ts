@@ -96,7 +96,8 @@ export class NetlinkIpvs implements Ipvs {
     const unproven = new Set<string>();
     const isSlow = (write: IpvsWrite): boolean => {
       const scheduler = schedulerOf(write);
-      if (scheduler === undefined || this.provenSchedulers.has(scheduler)) return false;
+      // A change of scheduler waits out an RCU grace period.
+      if (scheduler === undefined || this.provenSchedulers.has(scheduler)) return write.kind === "update-virtual";
       unproven.add(scheduler);
       return true;
     };

@@ -1,0 +1,38 @@
+// How much of a plan one pass writes. IPVS keeps a deleted real server for two to three minutes, and looks through all of
+// those at every addition. So a mass change only sets the old servers' weights to 0, and deletes them when it has ended.
+import type { VirtualKey } from "../model/ipvs.js";
+import type { ObservedState } from "../plan/observed.js";
+import type { Operation } from "../plan/operation.js";
+import type { Share } from "./backlog.js";
+
+export interface Portion {
+  readonly operations: Operation[];
+  /** For a later pass. */
+  readonly left: Operation[];
+}
+
+/** The part of a pass's limit that may be deletions. Behind a mass change, a few are kept for flows that must move. */
+const DELETIONS = { light: 1 / 50, behind: 1 / 1000, draining: Infinity } as const;
+
+export function portionOf(planned: Operation[], load: Share["load"], limit: number, observed: ObservedState): Portion {
+  const portion: Portion = { operations: [], left: [] };
+  const written = new Map<VirtualKey, number>();
+  let deletions = Math.ceil(limit * DELETIONS[load]);
+  for (let operation of planned) {
+    if (operation.kind === "delete-real") {
+      const isIdle = operation.ifIdle || operation.connections === 0;
+      // Finding it idle takes a listing of all of its virtual server's real servers.
+      const isDear = operation.ifIdle && (observed.virtuals.get(operation.key)?.reals.size ?? 0) > limit;
+      if (isDear || (isIdle && load === "behind") || deletions-- <= 0) {
+        portion.left.push(operation);
+        if (operation.from.weight === 0) continue;
+        operation = { ...operation, kind: "update-real" };
+      }
+    }
+    // One virtual server can be over the limit by itself.
+    const count = operation.facility === "ipvs" ? (written.get(operation.key) ?? 0) : 0;
+    if (operation.facility === "ipvs") written.set(operation.key, count + 1);
+    portion[count < limit ? "operations" : "left"].push(operation);
+  }
+  return portion;
+}
