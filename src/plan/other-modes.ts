@@ -100,12 +100,12 @@ function removeChains(editor: TableEditor): void {
   }
 }
 
-/** Which modes have left anything, each in words for an operator. It goes by the nat and filter tables. */
+/** Which modes have left any rule, each in words for an operator. It goes by the nat and filter tables. */
 export function otherModesIn(rules: ObservedRules, families: readonly Family[]): string[] {
   const has = (isSought: (table: TableName, chain: string) => boolean): boolean =>
     families.some((family) =>
       (["nat", "filter"] as const).some((name) =>
-        [...(rules.table(family, name)?.keys() ?? [])].some((chain) => isSought(name, chain)),
+        [...(rules.table(family, name) ?? [])].some(([chain, held]) => held.length > 0 && isSought(name, chain)),
       ),
     );
   const modes = [

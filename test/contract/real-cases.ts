@@ -8,6 +8,7 @@ import { given, type AddFlows, type Cases } from "./case.js";
 import { localRoutes } from "./network.js";
 import { faultCases } from "./real-faults.js";
 import { realMonitorCases } from "./real-monitor.js";
+import { nftablesCases } from "./real-nftables.js";
 import { realRouteCases } from "./real-routes.js";
 import { run, toolCases } from "./real-tools.js";
 import { CONTRACT, contractSuite } from "./suite.js";
@@ -68,6 +69,7 @@ run("ip link set lo up");
 t.setTimeout(0);
 const groups: Record<string, Cases> = {
   ...CONTRACT,
+  iptables: { ...CONTRACT.iptables, ...(iptablesBackend === "nft" && nftablesCases) },
   routing: { ...CONTRACT.routing, ...realRouteCases },
   monitor: { ...CONTRACT.monitor, ...realMonitorCases },
   "standard tools": toolCases,

@@ -1,5 +1,6 @@
 // Taking over from kube-proxy's iptables mode. The end-to-end tests have the packets.
 import t from "tap";
+import { checkOtherModes } from "../../src/cli/doctor/traps.js";
 import { removeOtherModes } from "../../src/daemon/leftovers.js";
 import { targetOf, type TableName } from "../../src/model/iptables.js";
 import type { RuleWrite } from "../../src/model/writes.js";
@@ -72,6 +73,8 @@ await t.test("the old rules decide until ours serve, and then nothing of them is
   for (const gone of [`nat ${SVC}`, "mangle KUBE-PROXY-CANARY", "filter KUBE-SERVICES", "nat IPVS-PROXY-TAKEOVER"])
     t.ok(plan.includes(`(shared by all Services): - chain IPv4 ${gone}`), `diff shows that ${gone} goes`);
 
+  t.match(await checkOtherModes(node.kernel), [{ level: "warn", message: /iptables mode/ }]);
+
   let gaps = 0;
   node.kernel.requests.afterWrite = () => void (gaps += Number(!oldRulesDecide(node)));
   await node.restart();
@@ -119,6 +122,7 @@ await t.test("a chain that another program jumps to is emptied, and the jump sta
   await startRemoval(node);
   const nat = node.kernel.iptables.table("IPv4", "nat");
   t.strictSame([nat.get("MESH"), nat.get(SVC), nat.get(SEP)], [[`-j ${SVC}`], [], undefined]);
+  t.match(await checkOtherModes(node.kernel), [{ level: "ok" }], "an empty chain is no cause for alarm");
   t.strictSame(await node.plan(), []);
 });
 

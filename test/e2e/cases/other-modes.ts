@@ -7,7 +7,7 @@ import { IPV4, type Network } from "../../../hack/lab/topology.js";
 import { PATIENCE_MS } from "../../../hack/lab/wait.js";
 import { succeeds } from "../support/commands.js";
 import { lines } from "../support/kernel.js";
-import { eventuallySame, packetChecks } from "../support/packets.js";
+import { packetChecks } from "../support/packets.js";
 import { EXTERNAL_LOCAL, newAddressIn } from "../support/stage.js";
 import { underTraffic } from "../support/traffic.js";
 import type { Extent } from "./swaps.js";
@@ -18,11 +18,13 @@ export interface Takeover extends Extent {
   readonly mode: Mode;
   /** Neither proxy is told the pods' range, as is usual on EKS. kube-proxy then masquerades no cluster IP. */
   readonly withoutPodRange?: boolean;
+  /** Runs while kube-proxy still serves. */
+  readonly beforehand?: () => Promise<void>;
   /** Runs once the daemon is ready, with the targets still under traffic. */
   readonly onceReady?: (proxy: NodeProcess, targets: Target[]) => Promise<void>;
 }
 
-const OLD_RULES = /KUBE-(?:SVC|SEP|EXT|NODEPORTS|PROXY-CANARY)|load balancer firewall|TAKEOVER|table ip6? kube-proxy/;
+const OLD_RULES = /KUBE-(?:SVC-|SEP-|EXT-|NODEPORTS|PROXY-CANARY)|balancer firewall|TAKEOVER|table ip6? kube-proxy/;
 
 async function pathsIn(lab: Lab, net: Network): Promise<[Target, backend: string][]> {
   const remote = await lab.service([net.remote1], { ingress: newAddressIn(net) });
@@ -42,9 +44,10 @@ async function pathsIn(lab: Lab, net: Network): Promise<[Target, backend: string
 
 /** Returns the daemon, running. */
 export async function takeOver(t: Test, lab: Lab, takeover: Takeover): Promise<NodeProcess> {
-  const { mode, networks, pauseMs, withoutPodRange, onceReady } = takeover;
-  const { reaches, hold, staysOn } = packetChecks(lab);
-  const [moved, empty] = [await lab.service([IPV4.local1]), await lab.service([], { net: IPV4 })];
+  const { mode, networks, pauseMs, withoutPodRange, beforehand, onceReady } = takeover;
+  const { reaches, hold, staysOn, movesTo } = packetChecks(lab);
+  const moved = await lab.service([IPV4.local1], { protocol: "UDP" });
+  const empty = await lab.service([], { net: IPV4 });
   const paths = (await Promise.all(networks.map((net) => pathsIn(lab, net)))).flat();
   const targets = paths.map(([target]) => target);
 
@@ -52,14 +55,13 @@ export async function takeOver(t: Test, lab: Lab, takeover: Takeover): Promise<N
   const launch = (program: string): Promise<NodeProcess> =>
     lab.start(`${program} ${flags} --proxy-mode ${mode} --conntrack-max-per-core 0 --iptables-min-sync-period 0s`);
   const kubeProxy = await launch("kube-proxy");
-  await Promise.all(targets.map((target) => lab.answers(kubeProxy, target)));
+  // A SYN that comes before kube-proxy's rules leaves a conntrack entry, on which a later connection can hang.
+  for (const net of networks) await lab.settle(kubeProxy, net);
+  const toMove = await hold(t, { ...moved.clusterIp("client"), timeoutMs: 2000 }, IPV4.local1);
   const idle = await Promise.all(
     paths.map(async ([target, backend]) => ({ flow: await hold(t, target, backend), backend })),
   );
-  const rules = async (): Promise<string[]> =>
-    lines(await lab.node.sh("iptables-save; ip6tables-save; nft list tables || true"));
-  const kubeletRules = async (): Promise<string[]> => (await rules()).filter((line) => line.includes("KUBE-FIREWALL"));
-  const kubelets = await kubeletRules();
+  await beforehand?.();
 
   const proxy = await launch(IPVS_PROXY);
   await proxy.logOnceMatching(/waiting for it to stop/, { limitMs: 4 * PATIENCE_MS });
@@ -74,11 +76,15 @@ export async function takeOver(t: Test, lab: Lab, takeover: Takeover): Promise<N
   await underTraffic(t, lab, targets, swap, pauseMs);
 
   await Promise.all(idle.map(({ flow, backend }) => staysOn(t, flow, backend)));
-  await reaches(t, moved.clusterIp("client"), [IPV4.local2]);
+  await movesTo(t, toMove, IPV4.local2);
   await reaches(t, empty.clusterIp("client"), [IPV4.local1]);
-  const oldRules = async (): Promise<string[]> => (await rules()).filter((line) => OLD_RULES.test(line));
-  await eventuallySame(t, oldRules, [], "none of the mode's rules is left");
-  t.strictSame(await kubeletRules(), kubelets, "the chain that it shares with the kubelet stays");
+  const rules = await lab.node.sh("iptables-save; ip6tables-save; nft list tables || true");
+  t.strictSame(
+    lines(rules).filter((line) => OLD_RULES.test(line)),
+    [],
+    "none of the mode's rules is left",
+  );
+  if (mode === "iptables") t.match(rules, /-A KUBE-FIREWALL .*localnet/, "the guard of route_localnet stays");
   return proxy;
 }
 
