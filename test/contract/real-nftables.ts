@@ -34,6 +34,8 @@ const FIREWALLS: [rules: string, findings: RegExp[]][] = [
   [input(`${STATES}; tcp dport > 1024 accept; iifname "cni*" accept`), [/^skip cannot tell .* pods/]],
   [input('iifname "eth0" tcp dport != 22 reject', "accept"), [/^warn the rule with handle/]],
   [input(STATES, "drop", 150), [/^ok/]],
+  [`${input(STATES)}\ntable inet host { flags dormant; }`, [/^ok/]],
+  [input("ip daddr . tcp dport { 10.96.0.20 . 80, 192.0.2.11 . 30080 } accept"), [/^skip/, /^skip/]],
   // iptables-save prints this one as a plain DROP.
   ["table ip filter { chain INPUT { type filter hook input priority 0; tcp dport { 23, 25 } drop; }; }", [/^ok/]],
 ];

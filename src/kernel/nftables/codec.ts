@@ -11,6 +11,8 @@ const INET = 1;
 export const Command = { getTable: 1, deleteTable: 2, getChain: 4, getRule: 7, deleteRule: 8, getElement: 13 } as const;
 /** Every message names its table in this attribute. */
 const TABLE = 1;
+const TableAttribute = { flags: 2 } as const;
+const DORMANT = 1;
 const ChainAttribute = { name: 3, hook: 4, policy: 5 } as const;
 const HookAttribute = { number: 1, priority: 2 } as const;
 export const RuleAttribute = { chain: 2, handle: 3, expressions: 4, userData: 7 } as const;
@@ -34,8 +36,14 @@ export function encodeBatchEdge(writer: MessageWriter, edge: "begin" | "end"): v
   writer.headerBytes(0, 0, 0, SUBSYSTEM);
 }
 
+/** A dormant table keeps its chains, and sees no packet. */
+export function decodeDormantTable(message: Message, tables: NftTable[]): void {
+  const [family, table] = [familyIn(message), message.attributes(HEADER_SIZE)];
+  if (family && table.bigEndian32(TableAttribute.flags) & DORMANT) tables.push({ family, name: table.string(TABLE) });
+}
+
 export function decodeChain(message: Message, chains: NftChain[]): void {
-  const family = message.u8(0) === INET ? "inet" : familyNumbered(message.u8(0));
+  const family = familyIn(message);
   if (family === undefined) return;
   const chain = message.attributes(HEADER_SIZE);
   const hook = chain.has(ChainAttribute.hook) ? chain.nested(ChainAttribute.hook) : undefined;
@@ -125,6 +133,10 @@ function decodeExpression(name: string, data: Attributes): Expression | undefine
     default:
       return undefined;
   }
+}
+
+function familyIn(message: Message): NftTable["family"] | undefined {
+  return message.u8(0) === INET ? "inet" : familyNumbered(message.u8(0));
 }
 
 function verdictIn(data: Attributes): Verdict | undefined {

@@ -13,6 +13,10 @@ export class FakeNftables implements Nftables {
     return Promise.resolve(FAMILIES.filter((family) => this.indexOf({ family, name }) >= 0));
   }
 
+  listDormantTables(): Promise<NftTable[]> {
+    return Promise.resolve([]);
+  }
+
   listChains(): Promise<NftChain[]> {
     return Promise.resolve([]);
   }

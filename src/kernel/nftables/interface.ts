@@ -51,7 +51,8 @@ export interface NftElement {
 export interface NftablesReader {
   /** The families that have a table of this name. */
   familiesWithTable(name: string): Promise<Family[]>;
-  /** Of every table that sees IP packets. */
+  listDormantTables(): Promise<NftTable[]>;
+  /** Of every table for IP packets. */
   listChains(): Promise<NftChain[]>;
   /** Each chain's are in order. */
   listRules(table: NftTable): Promise<NftRule[]>;

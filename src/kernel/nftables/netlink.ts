@@ -4,7 +4,7 @@ import { Bus, RequestFlag } from "../../netlink/wire.js";
 import { Channel, type NetlinkOptions } from "../channel.js";
 import { unless } from "../errors.js";
 import { Command, decodeChain, decodeElements, decodeRule, ElementsAttribute, RuleAttribute } from "./codec.js";
-import { encodeBatchEdge, encodeRequest } from "./codec.js";
+import { decodeDormantTable, encodeBatchEdge, encodeRequest } from "./codec.js";
 import type { Nftables, NftChain, NftElement, NftRule, NftTable } from "./interface.js";
 
 /** It is seldom asked anything, so it keeps no socket between requests. */
@@ -22,6 +22,16 @@ export class NetlinkNftables implements Nftables {
     );
     const found = await orNoneWithoutNftables(lookup);
     return FAMILIES.filter((_, index) => found[index]);
+  }
+
+  listDormantTables(): Promise<NftTable[]> {
+    const listing = this.ask((channel) =>
+      channel.dump("list nftables tables", undefined, {
+        encode: (writer) => encodeRequest(writer, Command.getTable, undefined, RequestFlag.dump),
+        decode: decodeDormantTable,
+      }),
+    );
+    return orNoneWithoutNftables(listing);
   }
 
   listChains(): Promise<NftChain[]> {

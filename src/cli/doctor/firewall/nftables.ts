@@ -35,8 +35,12 @@ const NAME_SIZE = 16;
 const DROP: Verdict = { code: "drop" };
 
 export async function nftablesFirewalls(nftables: NftablesReader): Promise<NftFirewall[]> {
+  const dormant = await nftables.listDormantTables();
   const isAhead = ({ base, table }: NftChain): boolean =>
-    base?.hook === INPUT_HOOK && base.priority < IPVS_PRIORITY && table.name !== NFTABLES_MODE_TABLE;
+    base?.hook === INPUT_HOOK &&
+    base.priority < IPVS_PRIORITY &&
+    table.name !== NFTABLES_MODE_TABLE &&
+    !dormant.some(({ family, name }) => family === table.family && name === table.name);
   return Promise.all((await nftables.listChains()).filter(isAhead).map((entry) => firewallFrom(entry, nftables)));
 }
 
