@@ -62,6 +62,7 @@ export const command: Command = {
       }),
       text: () => formatEffects(affected) + formatPlan(operations, paintPlan),
     });
+    if (seen.isIncomplete) return 2;
     return operations.length === 0 ? 0 : 1;
   },
 };

@@ -34,8 +34,9 @@ export const command: Command = {
     if (source !== undefined && !families.includes(familyOf(source))) {
       output.note(`${source} cannot connect: there is no ${familyOf(source)} front end`);
     }
+    const pending = { ...seen, operations: [...seen.operations, ...seen.withheld] };
     const explanation = {
-      services: subjects.map((subject) => explainService(subject, seen, source)),
+      services: subjects.map((subject) => explainService(subject, pending, source)),
       sharedDifferences: seen.operations.filter(isShared).flatMap(changesOf).map(formatChange),
     };
     output.print({ json: () => explanation, text: () => formatExplanation(explanation) });

@@ -108,12 +108,17 @@ async function watchPlans(context: RunContext): Promise<void> {
 
 async function serve(context: RunContext, fileText: string | undefined): Promise<void> {
   const { config, log, clock, signal } = context;
+  process.on("SIGHUP", () => {
+    const message = config.files.length > 0 ? "Reading the manifests again" : "There are no manifests to read again";
+    log.info({ signal: "SIGHUP" }, message);
+  });
   const [{ Daemon }, { engineTuning }, options] = await Promise.all([
     import("../daemon/daemon.js"),
     import("../daemon/engine.js"),
     config.backend === "kernel" ? optionsOnHost(context) : optionsOnFakes(context),
   ]);
   const daemon = new Daemon({ ...options, ...engineTuning(clock) });
+  process.on("SIGHUP", () => daemon.state.source?.reread?.());
   if (fileText !== undefined) {
     const { watchConfigFile } = await import("../daemon/config-watch.js");
     void watchConfigFile(

@@ -27,7 +27,7 @@ export const command: Command = {
 /** The table is most wanted when things are broken, so it is shown without the API server too. */
 async function objectsIfReachable(config: Config, output: Output): Promise<Objects | undefined> {
   try {
-    return await readObjects(config, output);
+    return await readObjects(config, output, { partial: true });
   } catch (error) {
     if (config.files.length > 0 || !(error instanceof InputError)) throw error;
     output.note(`Service names are unknown: ${error.message}`);

@@ -12,11 +12,14 @@ import { tablesInUse } from "../plan/rules.js";
 import { readNode, readTables } from "../sync/read.js";
 import { attribute } from "./attribution.js";
 import { previewOtherModes, readNftablesMode } from "./other-modes.js";
+import { withhold } from "./withheld.js";
 
 export interface Preview {
   readonly desired: DesiredState;
   readonly observed: ObservedState;
   readonly operations: Operation[];
+  /** The writes that wait for an object to be readable. */
+  readonly withheld: Operation[];
 }
 
 /** Reads the kernel, computes what it should hold, and plans the difference. `onUnreadableRules` may let that go on. */
@@ -34,9 +37,9 @@ export async function preview(
       readTables(reader, observed, family, tablesInUse(desired, observed, family)).catch(onUnreadableRules),
     ),
   );
-  const planned = plan(desired, observed, cluster);
+  const { planned, withheld } = withhold(plan(desired, observed, cluster), desired, observed, cluster);
   const removals = await previewOtherModes(reader, observed, planned).catch(onUnreadableRules);
-  return { desired, observed, operations: planned.concat(removals ?? []) };
+  return { desired, observed, operations: planned.concat(removals ?? []), withheld };
 }
 
 /** All that must be written, in order, for a node that holds `observed` to hold `desired`. */

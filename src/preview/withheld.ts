@@ -7,16 +7,16 @@ import { Prerequisites } from "../plan/prerequisites.js";
 import { unlessUnreadable } from "../plan/unreadable.js";
 
 export function withhold(
-  planned: Operation[],
+  all: Operation[],
   desired: DesiredState,
   observed: ObservedState,
   { unreadable = [] }: ClusterView,
-): { operations: Operation[]; withheld: Operation[] } {
-  if (unreadable.length === 0) return { operations: planned, withheld: [] };
+): { planned: Operation[]; withheld: Operation[] } {
+  if (unreadable.length === 0) return { planned: all, withheld: [] };
   observed.unclaimed.update(unreadable, desired, desired.services.keys());
   const state = new Prerequisites(desired, observed);
-  const operations: Operation[] = [];
+  const planned: Operation[] = [];
   const withheld: Operation[] = [];
-  for (const each of planned) (unlessUnreadable(each, state) ? withheld : operations).push(each);
-  return { operations, withheld };
+  for (const each of all) (unlessUnreadable(each, state) ? withheld : planned).push(each);
+  return { planned, withheld };
 }

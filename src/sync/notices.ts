@@ -4,6 +4,7 @@ import type { DesiredState } from "../desired/state.js";
 import type { ServiceWarning } from "../desired/warnings.js";
 import type { ServiceKey } from "../model/objects.js";
 import type { Prerequisites } from "../plan/prerequisites.js";
+import { healthCheckOf } from "../plan/unreadable.js";
 import type { SyncObserver } from "./observer.js";
 
 export class Notices {
@@ -27,14 +28,15 @@ export class Notices {
 
   /** A balancer may be told to go away at once, but is invited only when its traffic would reach an endpoint. */
   announceHealthCheck(service: ServiceKey, state: Prerequisites): void {
-    const { healthCheck: check, frontEnds = [] } = this.desired.services.get(service) ?? {};
+    const desired = this.desired.services.get(service);
+    const check = desired && healthCheckOf(desired, state);
     const isDown = (each: FrontEnd): boolean =>
       !isOnClusterIp(each) &&
       this.desired.frontEnd(each.key) === each &&
       (state.hasBackend(each) ?? state.isDelivered(each)) !== undefined;
     const text = check && JSON.stringify(check);
     const invites = Object.values(check?.localEndpoints ?? {}).some((count) => count > 0);
-    if (text === this.healthChecks.get(service) || (invites && frontEnds.some(isDown))) return;
+    if (text === this.healthChecks.get(service) || (invites && desired?.frontEnds.some(isDown))) return;
     if (text === undefined) this.healthChecks.delete(service);
     else this.healthChecks.set(service, text);
     this.observer.healthCheckChanged?.(service, check);

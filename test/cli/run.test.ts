@@ -44,6 +44,10 @@ t.test("the daemon prints what it programs, follows an edit, and stops when told
   t.notMatch(output.stdout, "10.244.2.6");
   edit();
   await until(() => /shop\/web\n\+ real TCP 10.96.0.20:80 -> 10.244.2.6:8080/.test(output.stdout));
+  if (process.platform !== "win32") {
+    child.kill("SIGHUP");
+    await until(() => output.stderr.includes("Reading the manifests again"));
+  }
   child.kill("SIGTERM");
   const { code, stderr } = await ended;
   if (process.platform !== "win32") t.equal(code, 0);

@@ -5,6 +5,7 @@ import { connectTo, readObjects, type Objects } from "../inspect/sources.js";
 import { attempt, failure, ok, skipped, warning, type Finding } from "./finding.js";
 
 const BIND_ROLE = "bind the ClusterRole system:node-proxier to these credentials";
+const MEND_MANIFEST = "mend it; until then the daemon removes nothing that it may own";
 const REACH_API = "give --kubeconfig with credentials and a server that this node reaches without a Service proxy";
 
 export async function checkCluster(
@@ -12,8 +13,10 @@ export async function checkCluster(
   output: Output,
 ): Promise<{ findings: Finding[]; objects?: Objects }> {
   if (config.files.length > 0) {
-    const objects = await readObjects(config, output);
-    return { objects, findings: [skipped("api", "objects come from manifests"), checkNodeName(objects, warning)] };
+    const objects = await readObjects(config, output, { partial: true });
+    const mistakes = objects.cluster.unreadable.map(({ problem }) => failure("manifests", problem, MEND_MANIFEST));
+    const api = skipped("api", "objects come from manifests");
+    return { objects, findings: [api, ...mistakes, checkNodeName(objects, warning)] };
   }
   let objects: Objects | undefined;
   const checkApi = async (): Promise<Finding[]> => {

@@ -35,7 +35,7 @@ export function serverReports({ desired, observed, operations }: Preview, knowsC
   const leftovers = new Set(operations.flatMap((each) => (each.kind === "delete-virtual" ? [each.key] : [])));
   return sortedBy(observed.virtuals, ([key]) => key).map(([key, { virtual, reals }]) => {
     const frontEnd = desired.frontEnd(key);
-    const unwanted = leftovers.has(key) ? "leftover" : "foreign";
+    const unwanted = leftovers.has(key) ? "leftover" : observed.unclaimed.ownerOfVirtual(key) ? "unknown" : "foreign";
     return {
       ...virtualFields(virtual),
       owner: !knowsCluster ? "unknown" : frontEnd ? "service" : unwanted,

@@ -12,7 +12,9 @@ import type { SavedNode } from "../../kernel/saved/state.js";
 import { FAMILIES, familyOf, hostPrefixLength } from "../../model/address.js";
 import type { ServiceKey } from "../../model/objects.js";
 import type { ProxySettings } from "../../model/settings.js";
+import { count } from "../../print/changes.js";
 import { InputError } from "../../support/errors.js";
+import { escapeControls, some } from "../../support/text.js";
 import { preview, type Preview } from "../../preview/preview.js";
 import { option, settingsFor, type Invocation } from "../command.js";
 import { type Output } from "./output.js";
@@ -35,7 +37,10 @@ export interface Objects {
   readonly settings: ProxySettings;
 }
 
-export type Inspection = Objects & Preview;
+export interface Inspection extends Objects, Preview {
+  /** Something that cannot be read may change the plan. */
+  readonly isIncomplete: boolean;
+}
 
 /** A saved node says what it does not know. */
 export type Node = KernelReader & Partial<Pick<SavedNode, "knows" | "semantics">>;
@@ -58,11 +63,12 @@ export async function inspect(
   if (overlays.includes("-") && config.files.includes("-")) {
     throw new InputError("-f and --with cannot both read standard input");
   }
-  const objects = await readObjects(config, output, focus);
+  const objects = await readObjects(config, output, { focus, partial: true });
   if (overlays.length > 0) {
     const { overlayManifests } = await import("../../cluster/manifests/overlay.js");
     for (const note of (await overlayManifests({ paths: overlays, store: objects.cluster })).notes) output.note(note);
   }
+  if (focus !== undefined) checkReadable(focus, objects.cluster);
   return withNode(stateOf(invocation, config), config, objects, output, async (node) => {
     const settings = settingsOn(node, objects.settings, invocation);
     const result = await preview(node, objects.cluster, settings, onUnreadableRules);
@@ -71,16 +77,42 @@ export async function inspect(
     if (node.knows?.routing === false && mayHaveRoutes) {
       output.note("the saved node's routing is unknown: assuming it has no route of ours");
     }
-    return { ...objects, settings, ...result };
+    const { withheld } = result;
+    const { unreadable } = objects.cluster;
+    if (withheld.length > 0) {
+      const names = escapeControls(some(unreadable.map(({ name }) => name)));
+      output.note(`${count(withheld.length, "write")} withheld until these can be read: ${names}`);
+    }
+    const isIncomplete = withheld.length > 0 || (config.files.length > 0 && unreadable.length > 0);
+    return { ...objects, settings, ...result, isIncomplete };
   });
 }
 
-/** The `focus` is fetched even if the daemon's selectors hide it, so that we can say why it is skipped. */
-export async function readObjects(config: Config, output: Output, focus?: ServiceKey): Promise<Objects> {
+/** A Service that cannot be read must not be reported as absent. */
+function checkReadable(key: ServiceKey, cluster: ClusterStore): void {
+  const cause =
+    cluster.unreadable.find(({ service, hides }) => service === key && hides !== "endpoints") ??
+    cluster.unreadable.find(({ hides }) => hides === "anything");
+  if (cause === undefined || cluster.service(key)) return;
+  throw new InputError(`${key} is unknown, and the daemon leaves its entries as they are: ${cause.problem}`);
+}
+
+interface Wanted {
+  /** Fetched even if the daemon's selectors hide it, so that we can say why it is skipped. */
+  readonly focus?: ServiceKey | undefined;
+  /** Go on past a manifest that cannot be read, as the daemon does. */
+  readonly partial?: boolean;
+}
+
+export async function readObjects(
+  config: Config,
+  output: Output,
+  { focus, partial = false }: Wanted = {},
+): Promise<Objects> {
   const cluster = new ClusterStore(config.proxy.nodeName);
   if (config.files.length > 0) {
     const { readManifests } = await import("../../cluster/manifests/read.js");
-    for (const note of (await readManifests({ paths: config.files, store: cluster })).notes) output.note(note);
+    for (const note of (await readManifests({ paths: config.files, store: cluster, partial })).notes) output.note(note);
     return { cluster, settings: config.proxy };
   }
   const { fetchService, listApi } = await import("../../cluster/api/queries.js");
