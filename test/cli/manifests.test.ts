@@ -6,16 +6,31 @@ import t from "tap";
 const GOLDEN = "test/fixtures/golden";
 const SETTINGS = "--hostname-override node-a --cluster-cidr 10.244.0.0/16,fd00:244::/32 --semantics compatible";
 
-t.test("they plan as the daemon does, and say what they could not read", async (t) => {
-  const mistaken = readFileSync(`${GOLDEN}/cluster.yaml`, "utf8")
-    .replace("loadBalancerSourceRanges", "loadBalancerSourceRange")
-    .replaceAll("- 10.244.1.20\n", "- 10.244.1.311\n");
-  const directory = t.testdir({ "cluster.yaml": mistaken });
-  const cli = (...args: string[]) => {
+const CLUSTER = readFileSync(`${GOLDEN}/cluster.yaml`, "utf8");
+
+const on =
+  (directory: string) =>
+  (...args: string[]) => {
     const command = ["dist/src/cli/main.js", ...args, "-f", directory, "--state", GOLDEN, ...SETTINGS.split(" ")];
     const { status, stdout, stderr } = spawnSync(process.execPath, command, { encoding: "utf8" });
     return { status, stdout, stderr };
   };
+
+t.test("a Service that has lost its cluster IP keeps its entries", async (t) => {
+  const unassigned = CLUSTER.replace(/ +clusterIP: 10.96.0.20\n +clusterIPs:\n( +- .*\n)+/, "");
+  t.match(on(t.testdir({ "cluster.yaml": unassigned }))("diff"), {
+    status: 2,
+    stdout: /^No changes.\n$/,
+    stderr: /withheld until these can be read: Service shop\/web/,
+  });
+});
+
+t.test("they plan as the daemon does, and say what they could not read", async (t) => {
+  const mistaken = CLUSTER.replace("loadBalancerSourceRanges", "loadBalancerSourceRange").replaceAll(
+    "- 10.244.1.20\n",
+    "- 10.244.1.311\n",
+  );
+  const cli = on(t.testdir({ "cluster.yaml": mistaken }));
   t.match(cli("diff"), {
     status: 2,
     stdout: /^No changes.\n$/,

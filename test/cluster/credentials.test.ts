@@ -282,6 +282,8 @@ t.test("a broken kubeconfig is explained, and no secret is repeated", async (t) 
     [`users:\n- user:\n    token: *${SECRET}\n`, /kubeconfig: line 3: expected valid YAML/],
     [SECRET, /expected a kubeconfig/],
     ["current-context: gone", /no context named "gone"/],
+    ["current-context: gone\ncontexts: [{name: here}, {}]", /named "gone", only "here", one with no name/],
+    [`users:\n- user:\n\ttoken: ${SECRET}\n`, /on line 3, indent with spaces/],
   ];
   for (const [text, message] of texts) {
     writeFileSync(kubeconfig, text);

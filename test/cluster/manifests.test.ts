@@ -129,6 +129,9 @@ t.test("broken input is refused with its place, and changes nothing", async (t) 
     [`{"kind":"Pod"} {"kind":"Pod","a":${nested(100)}}`, /nest deeper/],
     ["kind: Lsit\nitems: []", /kind: expected List, found "Lsit"/],
     ["kind: List\nitem: []", /expected the field items, found "item"/],
+    ["```yaml\nkind: List\n```", /on line 1, remove the Markdown fence/],
+    [BOTH.replaceAll(": ", ":\u00a0"), /on line 1, a no-break/],
+    ['// saved\n{\n"kind": "List"\n}', /on line 1, a comment begins with #/],
     [" \n", /standard input: the file is empty/],
     [Buffer.from([0xff, 0xfe, 0x61]), /expected UTF-8 or UTF-16/],
   ];
@@ -163,6 +166,8 @@ t.test("what the API server would refuse is refused", async (t) => {
     [rawService("web", { externalIPs: ["::1"] }), /spec.externalIPs\[0\]: expected/],
     [{ ...rawService("web"), kind: "service" }, /kind: expected Service, found "service"/],
     [{ ...rawSlice("web", []), kind: "EndpointSlices" }, /kind: expected EndpointSlice, found/],
+    [{ ...rawService("web"), kind: "svc" }, /kind: expected Service, found "svc"/],
+    [{ ...rawSlice("web", []), kind: "EPS" }, /kind: expected EndpointSlice, found "EPS"/],
     [{ ...rawService("web"), kind: "Servce" }, /kind: expected Service, found "Servce"/],
     [{ ...rawSlice("web", []), apiVersion: "discovery.k8s.oi/v1" }, /apiVersion: expected discovery.k8s.io\/v1/],
     [
@@ -205,6 +210,13 @@ t.test(
         /spec.selector.loadBalancerSourceRanges: expected a string/,
       ],
       [rawService("web", {}, { namepsace: "shop" }), /metadata.namepsace: .* namespace/],
+      [{ ...rawService("web"), ["\u00a0\u00a0externalIPs" as string]: [] }, /indented with a no-break/],
+      [
+        rawService("web", {}, { "ipvs-proxy/scheduler": "lc" }),
+        /it belongs in metadata.labels or metadata.annotations/,
+      ],
+      [{ ...rawNode(), ["status" as string]: { adresses: [] } }, /status.adresses: .* addresses/],
+      [rawService("web", { ports: [{ port: 53, "protocol:UDP": null }] }), /put a colon and a space after protocol/],
       [endpoint({ nodename: "node-a" }), /endpoints\[0\].nodename: .* nodeName/],
       [endpoint({ conditions: { raedy: false } }), /conditions.raedy: .* ready/],
       [rawSlice("", [], { metadata: { name: "a", labels: { "kubernetes.io/service_name": "web" } } }), /unknown label/],
@@ -214,6 +226,7 @@ t.test(
       for (const form of [object, dumped(object)]) await t.rejects(read(json(form)), { message });
     }
     await t.rejects(read(json(rawService("web", { sourceRanges: ranges }))), /did you mean loadBalancerSourceRanges/);
+    await t.rejects(read(json(rawService("web", { selector: { sessionAffinity: "ClientIP" } }))), /not a label/);
     await t.rejects(read(json(endpoint({ ready: false }))), /it belongs at endpoints.conditions.ready/);
 
     const later = { someLaterField: 1, trafficDistribution: "PreferClose", loadBalancerIPs: [], topologyKeys: [] };
@@ -439,6 +452,7 @@ t.test("a typo that hides an object's name, a rename and an emptied directory re
   const write = (name: string, text: string) => writeFileSync(join(dir, name), text);
   const mistakes: Record<string, () => void> = {
     "a name": () => write("a.yaml", BOTH.replace("shop", "Shop")),
+    "no cluster IP": () => write("a.yaml", BOTH.replace(/ {2}clusterIP.*\n/, "")),
     "a move to a file where it is malformed": () => {
       write("a.yaml", yaml("web"));
       write("b.yaml", yaml("shop").replace("port: 80", "port: 8o"));

@@ -35,6 +35,8 @@ export interface Objects {
   readonly cluster: ClusterStore;
   /** With the API server's addresses, if it was asked. */
   readonly settings: ProxySettings;
+  /** A manifest, or an object in one, was skipped. */
+  readonly isPartial?: boolean;
 }
 
 export interface Inspection extends Objects, Preview {
@@ -83,7 +85,7 @@ export async function inspect(
       const names = escapeControls(some(unreadable.map(({ name }) => name)));
       output.note(`${count(withheld.length, "write")} withheld until these can be read: ${names}`);
     }
-    const isIncomplete = withheld.length > 0 || (config.files.length > 0 && unreadable.length > 0);
+    const isIncomplete = withheld.length > 0 || objects.isPartial === true;
     return { ...objects, settings, ...result, isIncomplete };
   });
 }
@@ -112,8 +114,9 @@ export async function readObjects(
   const cluster = new ClusterStore(config.proxy.nodeName);
   if (config.files.length > 0) {
     const { readManifests } = await import("../../cluster/manifests/read.js");
-    for (const note of (await readManifests({ paths: config.files, store: cluster, partial })).notes) output.note(note);
-    return { cluster, settings: config.proxy };
+    const { notes, isPartial = false } = await readManifests({ paths: config.files, store: cluster, partial });
+    for (const note of notes) output.note(note);
+    return { cluster, settings: config.proxy, isPartial };
   }
   const { fetchService, listApi } = await import("../../cluster/api/queries.js");
   const client = await connectTo(config);

@@ -3,7 +3,8 @@ import type { Clock } from "../../support/clock.js";
 import { isRecord, type Raw } from "../../support/data.js";
 import { InputError, messageOf } from "../../support/errors.js";
 import { fileError, readText } from "../../support/files.js";
-import { escapeControls } from "../../support/text.js";
+import { escapeControls, some } from "../../support/text.js";
+import { YamlError } from "../../support/yaml.js";
 import * as read from "../decode/fields.js";
 import { parseDocuments } from "../manifests/documents.js";
 import type { Connection, Credentials, TextSource } from "./credentials.js";
@@ -74,7 +75,8 @@ async function load(path: string): Promise<Section> {
   try {
     const [first] = await parseDocuments(await readText(path)).catch((error: unknown) => {
       // The parser's reason can quote a value.
-      throw new InputError(`${/^line \d+: /.exec(messageOf(error))?.[0] ?? ""}expected valid YAML`);
+      const hint = error instanceof YamlError ? error.hint : "";
+      throw new InputError(`${/^line \d+: /.exec(messageOf(error))?.[0] ?? ""}expected valid YAML${hint}`);
     });
     const fields = first ?? {};
     if (!isRecord(fields)) throw new InputError("expected a kubeconfig, with clusters, users and contexts");
@@ -99,7 +101,10 @@ function find(files: readonly Section[], kind: string, name: string, optional = 
     if (entry) return { fields: read.record(entry[kind], kind), path: file.path };
   }
   if (optional) return NOTHING;
-  throw new InputError(`there is no ${kind} named "${name}"`);
+  const names = files
+    .flatMap((file) => entries(file, kind))
+    .map((entry) => (typeof entry.name === "string" ? `"${entry.name}"` : "one with no name"));
+  throw new InputError(`there is no ${kind} named "${name}"${names.length > 0 ? `, only ${some(names)}` : ""}`);
 }
 
 function proxyOf({ fields }: Section): URL | undefined {

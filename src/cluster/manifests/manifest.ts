@@ -21,7 +21,7 @@ import { decodeEndpoints, decodeSlice } from "../decode/slice.js";
 import { unreadableObject } from "../decode/unreadable.js";
 import { ListSplitter, MalformedJson } from "../list-splitter.js";
 import { checkNesting, parseDocuments } from "./documents.js";
-import { firstSlip } from "./slips.js";
+import { firstSlip, kindByFields } from "./slips.js";
 import { checkNames, checkService, checkSlice } from "./validate.js";
 
 const API_VERSIONS = new Map([
@@ -157,7 +157,7 @@ export class Manifest {
     const isForeign = typeof object.apiVersion === "string" && FOREIGN_GROUP.test(object.apiVersion);
     if (isForeign && kind !== "EndpointSlice") return;
     if (closest(kind, ["List"])) throw refuse("kind", "List", kind);
-    const meant = API_VERSIONS.has(kind) ? kind : closest(kind, API_VERSIONS.keys());
+    const meant = API_VERSIONS.has(kind) ? kind : (kindByFields(object) ?? closest(kind, API_VERSIONS.keys()));
     if (meant === undefined) return;
     const id = nameOf(object);
     try {

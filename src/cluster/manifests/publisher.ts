@@ -4,7 +4,7 @@ import type { Clock } from "../../support/clock.js";
 import type { Log } from "../../support/log.js";
 import { ownerOf, type ClusterStore } from "../store.js";
 import type { Manifest, Refusal } from "./manifest.js";
-import { assumptions, combine, refuseRepeats, type ObjectSet } from "./read.js";
+import { assumptions, combine, refuseRepeats, withoutClusterIp, type ObjectSet } from "./read.js";
 
 const PUTS_PER_TURN = 500;
 
@@ -25,6 +25,11 @@ export class Publisher {
     const objects = combine(manifests, store.nodeName);
     const { services, slices, node } = objects;
     const kept = this.unreadObjects(manifests);
+    const unassigned = withoutClusterIp(objects);
+    for (const { service = "", object = "" } of unassigned) {
+      services.delete(service);
+      kept.add(object);
+    }
     const keptServices = [...store.allServices()].filter(
       (old) => !services.has(serviceKey(old)) && kept.has(serviceId(old)),
     );
@@ -46,7 +51,7 @@ export class Publisher {
       const stays = slices.has(serviceKey(old)) || kept.has(sliceId(old)) || kept.has(`Endpoints ${ownerOf(old)}`);
       if (!stays) store.deleteSlice(old.namespace, old.name);
     }
-    const refusals = [...manifests.flatMap((manifest) => manifest.refusals), ...repeats];
+    const refusals = [...manifests.flatMap((manifest) => manifest.refusals), ...unassigned, ...repeats];
     store.setUnreadable("files", refusals);
     this.reportProblems(refusals);
     if (manifests.some(({ failed }) => !failed)) this.reportNotes(manifests, objects, listingNotes);

@@ -25,6 +25,8 @@ export interface ManifestOptions {
 export interface ManifestReport {
   /** What was assumed or ignored, as sentences for the user. */
   readonly notes: readonly string[];
+  /** A file or an object was skipped. */
+  readonly isPartial?: boolean;
 }
 
 /** The objects of several manifests, by `namespace/name`. */
@@ -52,9 +54,12 @@ export async function readManifests(
   const unreadable = [...manifests.flatMap(({ refusals }) => refusals), ...refuseRepeats(objects, store)];
   if (unreadable[0] && (!partial || objects.services.size === 0)) throw new InputError(unreadable[0].problem);
   fill(store, objects);
-  store.setUnreadable("files", unreadable);
+  store.setUnreadable("files", [...unreadable, ...withoutClusterIp(objects)]);
   const skipped = unreadable.map(({ problem }) => `skipped ${problem}`);
-  return { notes: [...skipped, ...notes, ...objects.notes, ...assumptions(manifests, objects, store.nodeName)] };
+  return {
+    isPartial: skipped.length > 0,
+    notes: [...skipped, ...notes, ...objects.notes, ...assumptions(manifests, objects, store.nodeName)],
+  };
 }
 
 /** The same for text that is in no file. */
@@ -174,6 +179,22 @@ export function refuseRepeats(objects: ObjectSet, store: ClusterStore, kept: rea
   });
 }
 
+/** `kubectl apply` would leave these their cluster IPs, so the entries that they have must stay. */
+export function withoutClusterIp({ services }: ObjectSet): Refusal[] {
+  return [...services].flatMap(([service, each]) => {
+    if (each.clusterIps.length > 0 || each.headless || each.type === "ExternalName" || each.otherProxy !== undefined)
+      return [];
+    const name = titleOf("Service", each);
+    return {
+      name,
+      problem: `${name}: spec.clusterIP is not set`,
+      hides: "front-ends",
+      service,
+      object: `Service ${service}`,
+    };
+  });
+}
+
 /** What has to be assumed when these manifests are all there is. */
 export function assumptions(manifests: readonly Manifest[], objects: ObjectSet, nodeName: string): string[] {
   const { services, slices, node } = objects;
@@ -185,7 +206,7 @@ export function assumptions(manifests: readonly Manifest[], objects: ObjectSet, 
     const assumed = "assuming no zone, no pod CIDR, and the host's first address of each family as the node IP";
     notes.push(`the manifests hold no Node named ${nodeName}: ${assumed}${others}`);
   }
-  const strays = strayEndpoints(slices.values(), (key) => services.has(key));
+  const strays = isWhole ? strayEndpoints(slices.values(), (key) => services.has(key)) : [];
   return [...notes, ...strays, ...unallocatedNodePorts([...services.values()])].map(escapeControls);
 }
 

@@ -24,6 +24,7 @@ function shape(fields: string, unread = "", inner: Readonly<Record<string, Shape
 
 /** Its keys are the user's, and its values are text. */
 const LABELS = shape("");
+const SELECTOR = shape("");
 const metadata = shape(
   "name namespace",
   "uid generateName generation resourceVersion creationTimestamp managedFields ownerReferences",
@@ -39,7 +40,7 @@ const SHAPES: Readonly<Record<string, Shape>> = {
        healthCheckNodePort sessionAffinity`,
       "externalName ipFamily ipFamilies ipFamilyPolicy loadBalancerIP loadBalancerClass",
       {
-        selector: LABELS,
+        selector: SELECTOR,
         ports: shape("name protocol port nodePort", "targetPort appProtocol"),
         sessionAffinityConfig: shape("", "", { clientIP: shape("timeoutSeconds") }),
       },
@@ -53,6 +54,11 @@ const SHAPES: Readonly<Record<string, Shape>> = {
       conditions: shape("ready serving terminating"),
       hints: shape("", "", { forZones: shape("name"), forNodes: shape("name") }),
     }),
+  }),
+  Node: shape("apiVersion kind", "", {
+    metadata,
+    spec: shape("podCIDR podCIDRs taints", "providerID unschedulable"),
+    status: shape("", "conditions capacity allocatable nodeInfo", { addresses: shape("type address") }),
   }),
   Endpoints: shape("apiVersion kind", "", {
     metadata,
@@ -69,6 +75,15 @@ export function firstSlip(kind: string, object: Raw): string | undefined {
   if (root === undefined) return undefined;
   const slip = slipIn(object, root, { root, isDumped })?.slice(1);
   return slip ?? (kind === "EndpointSlice" ? misspeltOwner(labels) : undefined);
+}
+
+/** The kind that an object's fields give away, whatever it calls itself. */
+export function kindByFields({ spec, addressType, subsets }: Raw): string | undefined {
+  const has = (...fields: string[]): boolean => isRecord(spec) && fields.some((field) => field in spec);
+  if (has("clusterIP", "clusterIPs")) return "Service";
+  if (has("podCIDR", "podCIDRs")) return "Node";
+  if (addressType !== undefined) return "EndpointSlice";
+  return subsets === undefined ? undefined : "Endpoints";
 }
 
 interface Context {
@@ -92,7 +107,11 @@ function slipIn(value: unknown, within: Shape, context: Context): string | undef
 }
 
 function slipAt(key: string, value: unknown, within: Shape, context: Context): string | undefined {
-  if (within === LABELS) return typeof value === "object" && value !== null ? ": expected a string" : undefined;
+  if (within === LABELS || within === SELECTOR) {
+    if (typeof value === "object" && value !== null) return ": expected a string";
+    const home = within === SELECTOR && !context.isDumped && /[A-Z]/.test(key) && homeOf(key, context.root);
+    return home ? `: not a label; it belongs at ${home}` : undefined;
+  }
   const inner = within.inner.get(key);
   if (inner) return slipIn(value, inner, context);
   if (within.fields.includes(key) || within.unread.includes(key)) return undefined;
@@ -107,6 +126,11 @@ function misspeltOwner(labels: unknown): string | undefined {
 }
 
 function adviceOn(key: string, within: Shape, { root, isDumped }: Context): string | undefined {
+  if (/^\s/.test(key)) return "its line is indented with a no-break or other special space";
+  // In braces, `name:dns` is one key with no value.
+  const joined = /^(\w+)[:= ]/.exec(key)?.[1];
+  if (joined !== undefined) return `put a colon and a space after ${joined}`;
+  if (key.includes("/")) return "it belongs in metadata.labels or metadata.annotations";
   // A later Kubernetes may well use a word such as `ports` in one more place.
   const home = isDumped && key === key.toLowerCase() ? undefined : homeOf(key, root);
   if (home) return `it belongs at ${home}`;
