@@ -9,6 +9,7 @@ const GATES_NOT_HONOURED: Readonly<Record<string, string>> = {
   EndpointSliceTerminatingCondition: "terminating endpoints serve while there is no ready one",
   ProxyTerminatingEndpoints: "terminating endpoints serve while there is no ready one",
   ServiceInternalTrafficPolicy: "internalTrafficPolicy is followed",
+  ServiceTrafficDistribution: "zone hints do not depend on the Service's topology-mode annotation",
   KubeProxyDrainingTerminatingNodes: "/healthz fails while the Node is being deleted",
 };
 

@@ -10,6 +10,7 @@ import { isUnservable } from "./delivery.js";
 import { inOrder, select, type Candidate } from "./endpoints.js";
 import { clusterFrontEnd, externalFrontEnds, isOnClusterIp } from "./front-end.js";
 import type { FrontEnd, PortContext, Selection } from "./front-end.js";
+import { gatedService, gatedSlices, gateWarnings } from "./gates.js";
 import { Listings } from "./listings.js";
 import type { NodeFacts } from "./node.js";
 import { scaledToFit, tableWarnings, withRoomFor } from "./schedulers.js";
@@ -54,9 +55,10 @@ export function desiredService(service: Service, slices: readonly EndpointSlice[
 
 function served(asked: Service, slices: readonly EndpointSlice[], node: NodeFacts): DesiredService {
   const key = serviceKey(asked);
-  const warnings = slices.flatMap(sliceWarnings);
-  const listings = Listings.of(slices, node.settings.nodeName);
-  const allowance = allowanceOf(asked, listings.count, node.settings, warnings);
+  const { featureGates, nodeName } = node.settings;
+  const warnings = gateWarnings(asked, featureGates).concat(slices.flatMap(sliceWarnings));
+  const listings = Listings.of(gatedSlices(slices, featureGates), nodeName);
+  const allowance = allowanceOf(gatedService(asked, featureGates), listings.count, node.settings, warnings);
   const { service, mostEndpoints } = allowance;
   const named = schedulingOf(allowance, listings.hasWeights, node, warnings);
   const hasLocalPolicy = service.internalPolicy === "Local" || service.externalPolicy === "Local";

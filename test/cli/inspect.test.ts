@@ -202,6 +202,46 @@ t.test("explain says why a Service or an address is not served", async (t) => {
   t.match((await cli(["explain", "shop/cloud", ...CAPTURE])).stdout, /not served: .*ipMode is Proxy/);
 });
 
+t.test("diff, explain and a snapshot follow the feature gates", async (t) => {
+  const hinted = (address: string, name: string): object => ({ addresses: [address], hints: { forNodes: [{ name }] } });
+  const manifests = yaml(
+    {
+      ...service("web", { type: "LoadBalancer", clusterIP: "10.96.0.20", externalIPs: ["203.0.113.10"] }),
+      status: { loadBalancer: { ingress: [{ ip: "203.0.113.20", ipMode: "Proxy" }] } },
+    },
+    {
+      apiVersion: "discovery.k8s.io/v1",
+      kind: "EndpointSlice",
+      metadata: { name: "web-1", namespace: "shop", labels: { "kubernetes.io/service-name": "web" } },
+      addressType: "IPv4",
+      ports: [{ port: 8080 }],
+      endpoints: [hinted("10.244.2.5", "node-a"), hinted("10.244.2.6", "node-b")],
+    },
+  );
+  const usual = ["-f", "-", "--state", "empty", ...SETTINGS];
+  const gates = "AllowServiceExternalIPs=false,PreferSameTrafficDistribution=false,LoadBalancerIPMode=false";
+  const gated = [...usual, "--feature-gates", gates];
+  const named = ({ stdout }: Result): string[] =>
+    ["203.0.113.10", "203.0.113.20", "10.244.2.6"].filter((address) => RegExp(`^\\+.*${address}`, "m").test(stdout));
+
+  t.same(named(await cli(["diff", ...usual], manifests)), ["203.0.113.10"]);
+  const diff = await cli(["diff", ...gated], manifests);
+  t.same(named(diff), ["203.0.113.20", "10.244.2.6"]);
+  t.match(diff.stderr, /shop\/web: external IP 203\.0\.113\.10 is not served: .*AllowServiceExternalIPs/);
+  const { replay } = await json<{ replay: string[] }>(["snapshot", t.testdir(), ...gated], manifests);
+  t.equal((await cli(["diff", ...replay])).stdout, diff.stdout);
+
+  const [web] = (await json<Explanation>(["explain", "shop/web", ...gated], manifests)).services;
+  t.same(web?.unserved, ["203.0.113.10: the feature gate AllowServiceExternalIPs is false"]);
+  const endpoints = [{ weight: 1 }, { weight: 1 }];
+  t.has(web?.frontEnds, [
+    { address: "10.96.0.20", endpoints },
+    { address: "203.0.113.20", endpoints },
+  ]);
+  t.match((await cli(["explain", "203.0.113.10:80", ...gated], manifests)).stderr, /AllowServiceExternalIPs is false/);
+  t.match((await cli(["explain", "203.0.113.20:81", ...gated], manifests)).stderr, /has TCP 203\.0\.113\.20:80$/m);
+});
+
 t.test("status names Services, drains, leftovers and foreign servers", async (t) => {
   const flags = alteredCapture(t, DAMAGE);
   const { stdout } = await cli(["status", ...flags]);

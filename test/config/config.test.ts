@@ -249,9 +249,18 @@ ipvs: {syncPeriod: 7s}`;
 t.test(
   "a feature gate that we do not follow is named, and the one that forbids external IPs always holds",
   async (t) => {
-    const gates = "ProxyTerminatingEndpoints=false,AllBeta=false,AllowServiceExternalIP=false,CPUManager=false";
+    const gates = [
+      "ProxyTerminatingEndpoints",
+      "ServiceTrafficDistribution",
+      "AllBeta",
+      "AllowServiceExternalIP",
+      "CPUManager",
+    ]
+      .map((gate) => `${gate}=false`)
+      .join();
     t.matchOnly((await loadConfig(flagsOf(`--feature-gates=${gates}`), {})).warnings, [
       /gate ProxyTerminatingEndpoints=false is ignored/,
+      /gate ServiceTrafficDistribution=false is ignored/,
       /gate AllBeta=false is ignored/,
       /did you mean AllowServiceExternalIPs/,
     ]);

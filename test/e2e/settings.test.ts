@@ -201,6 +201,27 @@ t.test("nodePortAddresses of one family close the other, and the log says so", a
   t.match(proxy.log(), /nodeportAddresses/, "the log names the misspelt key");
 });
 
+t.test("AllowServiceExternalIPs=false closes external IPs that were served, and nothing else", async (t) => {
+  const opened = NETWORKS.map(async (net) => {
+    const { newAddress, loadBalancer } = stageFor(lab, proxy, net);
+    const externalIp = newAddress();
+    const service = await loadBalancer([net.remote1], { externalIPs: [externalIp] });
+    await reaches(t, service.at(externalIp, "outside"), [net.remote1]);
+    return { net, service, externalIp };
+  });
+  const services = await Promise.all(opened);
+  await restart("--feature-gates AllowServiceExternalIPs=false");
+  const checks = services.map(async ({ net, service, externalIp }) => {
+    const { fallsSilent, warnsOf } = stageFor(lab, proxy, net);
+    await Promise.all(
+      (["outside", "client", "node"] as const).map((from) => fallsSilent(t, service.at(externalIp, from))),
+    );
+    await reaches(t, service.loadBalancer("outside"), [net.remote1]);
+    await warnsOf(t, externalIp, "AllowServiceExternalIPs");
+  });
+  await Promise.all(checks);
+});
+
 /** Both kinds of Local address: one that is local to the node, and one that is served by DNAT. */
 async function localAddresses({ newAddress, loadBalancer }: Stage, endpoints: string[]) {
   const externalIp = newAddress();

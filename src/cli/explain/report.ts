@@ -2,6 +2,7 @@
 import { reasonForDnat } from "../../desired/delivery.js";
 import { judge, matchingPort, type Reach, type Verdict } from "../../desired/endpoints.js";
 import type { FrontEnd, FrontEndKind } from "../../desired/front-end.js";
+import { EXTERNAL_IPS_FORBIDDEN, gatedService, hidesExternalIps } from "../../desired/gates.js";
 import type { Cause } from "../../desired/netfilter.js";
 import { printRule } from "../../desired/rule.js";
 import type { DesiredService, HealthCheck } from "../../desired/service.js";
@@ -12,6 +13,7 @@ import { familyOf, type Address, type Cidr } from "../../model/address.js";
 import { virtualKey, type RealKey, type VirtualId, type VirtualKey } from "../../model/ipvs.js";
 import type { EndpointSlice, Service, ServiceKey, TrafficPolicy } from "../../model/objects.js";
 import { serviceKey } from "../../model/objects.js";
+import type { FeatureGates } from "../../model/settings.js";
 import { changesOf } from "../../print/changes.js";
 import { firstUnmet, firstUnmetOf } from "../../plan/conditions.js";
 import type { Operation } from "../../plan/operation.js";
@@ -118,7 +120,7 @@ export function explainService(subject: Subject, seen: Inspection, source: Addre
     type: service.type,
     skipped: skipped ?? null,
     warnings: desired.warningsOf(key),
-    unserved: skipped === undefined ? unserved(subject.desired) : [],
+    unserved: skipped === undefined ? unserved(subject.desired, desired.node.settings.featureGates) : [],
     sourceRanges: service.sourceRanges,
     healthCheck: healthCheck ?? null,
     frontEnds: subject.frontEnds.map(explainFrontEnd),
@@ -145,13 +147,17 @@ function dnatTarget({ rules }: FrontEnd, role: "dnat" | "inCluster"): VirtualKey
   return rules.find(({ dnat }) => dnat?.set.role === role)?.dnat?.target;
 }
 
-function unserved({ service, frontEnds }: DesiredService): string[] {
+function unserved({ service, frontEnds }: DesiredService, gates: FeatureGates): string[] {
   const served = new Set(frontEnds.map(({ virtual }) => virtual.address));
-  const proxied = new Set(service.ingress.filter(({ mode }) => mode === "Proxy").map(({ address }) => address));
-  const addresses = [...service.clusterIps, ...service.ingress.map(({ address }) => address), ...service.externalIps];
+  const { ingress } = gatedService(service, gates);
+  const proxied = new Set(ingress.filter(({ mode }) => mode === "Proxy").map(({ address }) => address));
+  const addresses = [...service.clusterIps, ...ingress.map(({ address }) => address), ...service.externalIps];
   const nodePorts = service.ports.map(({ nodePort }) => nodePort).filter((port) => port !== 0);
-  const why = (address: Address): string =>
-    proxied.has(address) ? "its ipMode is Proxy" : "this node has no front end of its family for the Service";
+  const forbidden = new Set(hidesExternalIps(service, gates) ? service.externalIps : []);
+  const why = (address: Address): string => {
+    if (forbidden.has(address)) return EXTERNAL_IPS_FORBIDDEN;
+    return proxied.has(address) ? "its ipMode is Proxy" : "this node has no front end of its family for the Service";
+  };
   return [
     ...addresses.filter((address) => !served.has(address)).map((address) => `${address}: ${why(address)}`),
     ...nodePorts

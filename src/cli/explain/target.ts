@@ -1,5 +1,6 @@
 // What `explain` was asked about.
 import type { FrontEnd } from "../../desired/front-end.js";
+import { EXTERNAL_IPS_FORBIDDEN, gatedService, hidesExternalIps } from "../../desired/gates.js";
 import type { DesiredService } from "../../desired/service.js";
 import { formatHostPort, parseAddress, parseHostPort, type Address } from "../../model/address.js";
 import { PROTOCOLS, virtualKey, type Protocol } from "../../model/ipvs.js";
@@ -60,11 +61,15 @@ function nearMisses({ address, port }: Socket, keys: readonly string[], seen: Pr
       return `the kernel has ${key}, ${isLeftover ? "a leftover that the daemon would remove" : "which is not ours"}`;
     });
   const nodeAddresses = seen.desired.nodePortAddresses.join(", ") || "no address";
+  const gates = seen.desired.node.settings.featureGates;
   for (const [key, { service, frontEnds }] of seen.desired.services) {
     const there = frontEnds.filter(({ kind, virtual }) => kind !== "node-port" && virtual.address === address);
     if (there.length > 0) misses.push(`${key} has ${there.map((each) => each.key).join(", ")}`);
-    if (service.ingress.some((each) => each.address === address && each.mode === "Proxy")) {
+    if (gatedService(service, gates).ingress.some((each) => each.address === address && each.mode === "Proxy")) {
       misses.push(`${key} has that address with ipMode Proxy, which leaves it to the load balancer`);
+    }
+    if (hidesExternalIps(service, gates) && service.externalIps.includes(address)) {
+      misses.push(`${key} has that external IP, but ${EXTERNAL_IPS_FORBIDDEN}`);
     }
     if (service.ports.some(({ nodePort }) => nodePort === port && port !== 0)) {
       misses.push(`${key} has that node port, and this node takes node ports on ${nodeAddresses}`);
