@@ -46,6 +46,7 @@ const ON_REQUEST = [
   "nft-ipv6-takeover",
   "upgrade",
   "nft-upgrade",
+  "versions",
   "other-modes",
   "nft-neighbours",
 ].map((name) => `test/e2e/${name}.test.ts`);

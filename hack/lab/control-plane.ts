@@ -1,7 +1,8 @@
 /** A real etcd and kube-apiserver, which authorises by RBAC. No controller runs, so tests write their own slices. */
+import { execFileSync } from "node:child_process";
 import { generateKeyPairSync, randomUUID } from "node:crypto";
 import { once } from "node:events";
-import { readFileSync, writeFileSync } from "node:fs";
+import { readFileSync, rmSync, writeFileSync } from "node:fs";
 import type { IncomingMessage } from "node:http";
 import { Agent, request } from "node:https";
 import { join } from "node:path";
@@ -25,7 +26,9 @@ export class ControlPlane {
   readonly #dir: string;
   readonly #adminToken = randomUUID();
   #connections = new Agent();
+  #etcd: Daemon | undefined;
   #apiServer: Daemon | undefined;
+  #program: string | undefined;
 
   constructor(dir: string) {
     this.#dir = dir;
@@ -54,7 +57,37 @@ export class ControlPlane {
     return path;
   }
 
-  async start(): Promise<void> {
+  /** Starts an empty cluster in place of any earlier one, with this kube-apiserver or the usual one. */
+  async start(program?: string): Promise<void> {
+    this.#program = program;
+    await this.#erase();
+    this.#startEtcd();
+    await this.startApiServer();
+    const localPods = NETWORKS.map((net) => net.localPods);
+    const remotePods = NETWORKS.map((net) => net.remotePods);
+    await this.#addNode("node-a", "zone-a", localPods, [IPV4.node, IPV6.node]);
+    await this.#addNode("node-b", "zone-b", remotePods, [IPV4.nodeB, IPV6.nodeB]);
+  }
+
+  /** Takes a snapshot of etcd. The function that it returns stops the control plane, restores that, and starts it. */
+  backUp(): () => Promise<void> {
+    const snapshot = join(this.#dir, "etcd.snapshot");
+    const etcdctl = (...args: string[]): unknown => execFileSync(tool("etcdctl"), args, { stdio: "pipe" });
+    etcdctl("--endpoints", ETCD, "snapshot", "save", snapshot);
+    return async () => {
+      await this.#erase();
+      etcdctl("snapshot", "restore", snapshot, "--data-dir", join(this.#dir, "etcd"));
+      this.#startEtcd();
+      await this.startApiServer();
+    };
+  }
+
+  async #erase(): Promise<void> {
+    await Promise.all([this.#apiServer?.kill(), this.#etcd?.kill()]);
+    rmSync(join(this.#dir, "etcd"), { recursive: true, force: true });
+  }
+
+  #startEtcd(): void {
     const settings = {
       "data-dir": join(this.#dir, "etcd"),
       "unsafe-no-fsync": "true",
@@ -63,12 +96,7 @@ export class ControlPlane {
       "advertise-client-urls": ETCD,
       "listen-peer-urls": "http://127.0.0.1:2380",
     };
-    startDaemon(join(this.#dir, "etcd.log"), tool("etcd"), flags(settings));
-    await this.startApiServer();
-    const localPods = NETWORKS.map((net) => net.localPods);
-    const remotePods = NETWORKS.map((net) => net.remotePods);
-    await this.#addNode("node-a", "zone-a", localPods, [IPV4.node, IPV6.node]);
-    await this.#addNode("node-b", "zone-b", remotePods, [IPV4.nodeB, IPV6.nodeB]);
+    this.#etcd = startDaemon(join(this.#dir, "etcd.log"), tool("etcd"), flags(settings));
   }
 
   async startApiServer(): Promise<void> {
@@ -86,7 +114,8 @@ export class ControlPlane {
       "service-account-key-file": accountsKey,
       "service-account-signing-key-file": accountsKey,
     };
-    this.#apiServer = startDaemon(join(this.#dir, "kube-apiserver.log"), tool("kube-apiserver"), flags(settings));
+    const program = this.#program ?? tool("kube-apiserver");
+    this.#apiServer = startDaemon(join(this.#dir, "kube-apiserver.log"), program, flags(settings));
     const isReady = async (): Promise<boolean> => {
       this.#connections = new Agent({ keepAlive: true, timeout: 5000, ca: readFileSync(this.caFile) });
       await this.request("GET", "/readyz");

@@ -7,7 +7,7 @@ import { delimiter, join } from "node:path";
 export const CACHE =
   process.env.LAB_CACHE ?? join(process.env.XDG_CACHE_HOME ?? join(homedir(), ".cache"), "ipvs-proxy");
 
-const KUBERNETES = "1.34.3";
+export const KUBERNETES = "1.34.3";
 const SYSTEM_FOLDERS = ["/usr/local/sbin", "/usr/sbin", "/sbin"];
 
 /** `file` shows that a package with no program is installed. `version` is the only one that will do. */
@@ -19,6 +19,7 @@ const SOURCES = {
   "kube-proxy": { conda: `kubernetes-server=${KUBERNETES}`, version: `v${KUBERNETES}` },
   kubectl: { conda: `kubernetes-client=${KUBERNETES}` },
   etcd: { conda: "etcd" },
+  etcdctl: { conda: "etcd" },
   helm: { conda: "kubernetes-helm" },
   actionlint: { conda: "actionlint" },
   "linux.uml": { debian: "user-mode-linux" },
@@ -48,6 +49,13 @@ export function tool(name: Tool): string {
   const path = find(name);
   if (!path) throw new Error(`${name} is still missing after its package was installed`);
   return path;
+}
+
+/** kube-apiserver or kube-proxy of another release, from conda-forge. Call it before `enterLab` too. */
+export function toolOfRelease(name: "kube-apiserver" | "kube-proxy", release: string): string {
+  const conda = `kubernetes-server=${release}`;
+  if (!existsSync(condaStamp(conda))) install(name, { conda, version: `v${release}` });
+  return join(condaPrefix(conda), "bin", name);
 }
 
 /** Runs an installation step, one at a time however many test files ask. Its output goes to standard error. */
@@ -89,8 +97,7 @@ function find(name: Tool): string | undefined {
   );
 }
 
-function install(name: Tool): void {
-  const source: Source = SOURCES[name];
+function install(name: Tool, source: Source = SOURCES[name]): void {
   if (process.env.LAB_DIR) throw new Error(`${name} is missing: call tool("${name}") before enterLab()`);
   if ("debian" in source) {
     if (onPath("apt-get").length === 0 || process.getuid?.() !== 0) {
