@@ -55,6 +55,17 @@ t.test("a slice keeps first addresses and usable ports, and leaves an absent `se
   t.equal(decodeSlice(rawSlice("web", ["db.test"], { addressType: "FQDN" })), undefined);
 });
 
+t.test("service-proxy-name hides only a Service, and the headless label only a slice", async (t) => {
+  const hiddenBy = (label: string): boolean[] => {
+    const labels = { "kubernetes.io/service-name": "web", [`service.kubernetes.io/${label}`]: "" };
+    const service = decodeService(rawService("web", {}, { labels }));
+    const slice = decodeSlice(rawSlice("web", ["10.0.0.1"], { metadata: { name: "web-1", labels } }));
+    return [service.headless || service.otherProxy !== undefined, slice === undefined];
+  };
+  t.strictSame(hiddenBy("service-proxy-name"), [true, false]);
+  t.strictSame(hiddenBy("headless"), [false, true]);
+});
+
 t.test("a Node lists internal addresses first, and leaves when tainted or deleted", async (t) => {
   const addresses = [
     { type: "ExternalIP", address: "203.0.113.1" },

@@ -5,6 +5,7 @@ import type { ProxySettings } from "../../src/model/settings.js";
 import { dump } from "../support/fake-traffic.js";
 import {
   LOCAL_1,
+  LOCAL_2,
   NODE_IP,
   OUTSIDE,
   POD,
@@ -264,4 +265,13 @@ await t.test("source ranges do not cover an external IP, and the owner is told",
     t.strictSame(node.connect(OUTSIDE, BALANCED), [masqueraded(THERE)]);
     t.matchOnly(node.warnings, [/^shop\/web: external IP 203.0.113.10 admits everyone/]);
   }
+});
+
+await t.test("the health check does not count an endpoint whose port the Service lacks", async (t) => {
+  const node = await TestNode.with([
+    service("web", VIP, localBalancer),
+    slice("web", [LOCAL_1]),
+    slice("web", [LOCAL_2], { name: "web-2", ports: [{ name: "metrics", protocol: "TCP", port: 9090 }] }),
+  ]);
+  t.strictSame(node.healthChecks.get("shop/web"), { port: 30090, localEndpoints: { IPv4: 1 } });
 });
