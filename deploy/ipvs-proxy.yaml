@@ -57,7 +57,7 @@ spec:
         ipvs-proxy/enabled: "true"
         kubernetes.io/os: "linux"
       initContainers:
-        # Loads modules and writes sysctls, so that the daemon needs no right to.
+        # Loads modules and writes sysctls, including those outside /proc/sys/net, which the daemon cannot.
         - name: init
           # The kernel loads other modules on demand, but not these. A host that uses nft may lack them.
           command: [sh, -c, 'modprobe -qa ip_tables ip6_tables; exec ipvs-proxy "$@"', init]
@@ -97,6 +97,7 @@ spec:
             - "run"
             - --config=/var/lib/kube-proxy/config.conf
             - --hostname-override=$(NODE_NAME)
+            - --net-sysctls=/host/proc/sys/net
           env:
             - name: NODE_NAME
               valueFrom:
@@ -113,6 +114,9 @@ spec:
               readOnly: true
             - name: xtables-lock
               mountPath: /run/xtables.lock
+            # To put back a sysctl that something else has changed. The runtime allows no mount inside /proc.
+            - name: net-sysctls
+              mountPath: /host/proc/sys/net
           securityContext:
             runAsUser: 0
             allowPrivilegeEscalation: false
@@ -154,3 +158,7 @@ spec:
         - name: modules
           hostPath:
             path: /lib/modules
+        - name: net-sysctls
+          hostPath:
+            path: /proc/sys/net
+            type: Directory

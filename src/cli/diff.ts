@@ -31,7 +31,9 @@ export const command: Command = {
     const { desired, operations: all } = seen;
 
     const operations = only === undefined ? all : operationsOf(only, desired, all);
+    const settings = only === undefined ? seen.settingChanges : [];
     if (only !== undefined) {
+      if (seen.settingChanges.length > 0) output.note("kernel settings differ too; leave out --service to see");
       const { skipped } = findService(only, desired);
       if (skipped !== undefined) output.note(`${only} is skipped: ${skipped}`);
       if (all.some(isShared)) output.note("the rules or sets of all Services differ too; leave out --service to see");
@@ -56,14 +58,14 @@ export const command: Command = {
     ).filter(({ service }) => only === undefined || service === only);
     output.print({
       json: () => ({
-        ...planJson(operations),
+        ...planJson(operations, settings),
         warnings,
         ...((asksAboutSwitch || affected.length > 0) && { strictEffects: affected }),
       }),
-      text: () => formatEffects(affected) + formatPlan(operations, paintPlan),
+      text: () => formatEffects(affected) + formatPlan(operations, paintPlan, settings),
     });
     if (seen.isIncomplete) return 2;
-    return operations.length === 0 ? 0 : 1;
+    return operations.length + settings.length === 0 ? 0 : 1;
   },
 };
 

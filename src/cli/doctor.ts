@@ -7,7 +7,7 @@ import { checkCluster } from "./doctor/cluster.js";
 import { attempt, skipped, type Finding } from "./doctor/finding.js";
 import { checkFirewall } from "./doctor/firewall.js";
 import { checkIpv6, checkThisHost } from "./doctor/host.js";
-import { checkConntrack, checkSysctls } from "./doctor/sysctls.js";
+import { checkConntrack, checkIpv6Forwarding, checkSysctls } from "./doctor/sysctls.js";
 import { checkIdleTimeout, checkOtherModes, checkPlan } from "./doctor/traps.js";
 import { Output, OUTPUT_FLAG } from "./inspect/output.js";
 import { settingsOn, STATE_FLAG, stateOf, withNode, type Node } from "./inspect/sources.js";
@@ -36,6 +36,7 @@ export const command: Command = {
         const seen = await preview(node, cluster, settingsOn(node, settings, invocation));
         return [
           ...(await checkPlan(seen, node, config)),
+          ...(await checkIpv6Forwarding(seen, node)),
           ...(await attempt("firewall", () => checkFirewall(seen, node))),
         ];
       };

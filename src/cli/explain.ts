@@ -1,6 +1,6 @@
 import { address } from "../config/types.js";
 import { familyOf } from "../model/address.js";
-import { changesOf } from "../print/changes.js";
+import { changeOfSetting, changesOf } from "../print/changes.js";
 import { isShared } from "../plan/operation.js";
 import { messageOf } from "../support/errors.js";
 import { formatChange } from "../print/text.js";
@@ -37,7 +37,10 @@ export const command: Command = {
     const pending = { ...seen, operations: [...seen.operations, ...seen.withheld] };
     const explanation = {
       services: subjects.map((subject) => explainService(subject, pending, source)),
-      sharedDifferences: seen.operations.filter(isShared).flatMap(changesOf).map(formatChange),
+      sharedDifferences: seen.settingChanges
+        .map(changeOfSetting)
+        .concat(seen.operations.filter(isShared).flatMap(changesOf))
+        .map(formatChange),
     };
     output.print({ json: () => explanation, text: () => formatExplanation(explanation) });
     return 0;

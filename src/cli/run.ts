@@ -64,12 +64,16 @@ async function writeConfig(config: Config, path: string, log: Log): Promise<void
 /** It does not wait for a running proxy: as an init container, it must finish before ours can start to wait. */
 async function initialise(config: Config, log: Log): Promise<void> {
   if (config.dryRun) throw new InputError("--init-only writes to the kernel, so it cannot be a --dry-run");
-  const [{ openBackend }, host] = await Promise.all([import("../daemon/backend.js"), import("../daemon/host.js")]);
+  const [{ openBackend }, { probeScheduler }, { tuneHost }] = await Promise.all([
+    import("../daemon/backend.js"),
+    import("../daemon/host.js"),
+    import("../daemon/tuner.js"),
+  ]);
   await patiently({ clock: systemClock, log, signal: new AbortController().signal }, async () => {
     const kernel = await openBackend(config, log);
     try {
-      await host.probeScheduler(kernel.ipvs, config.proxy.scheduler);
-      await host.tuneHost(kernel, config, log);
+      await probeScheduler(kernel.ipvs, config.proxy.scheduler);
+      await tuneHost(kernel, config, log);
     } finally {
       kernel.close();
     }

@@ -7,7 +7,7 @@ import { Syncer } from "../sync/syncer.js";
 import { unlessAborted, whenAborted } from "./abort.js";
 import { openBackend } from "./backend.js";
 import { Events } from "./events.js";
-import { probeScheduler, tuneHost } from "./host.js";
+import { probeScheduler } from "./host.js";
 import { removeOtherModes } from "./leftovers.js";
 import { Metrics } from "./metrics/metrics.js";
 import { followObjects, type ObjectFeed, type RunContext } from "./objects.js";
@@ -16,6 +16,7 @@ import { Ports } from "./ports.js";
 import { Reporter } from "./reporter.js";
 import type { OtherProxyDetector, OtherProxy } from "./other-proxies/detector.js";
 import { DaemonState } from "./state.js";
+import { Tuner } from "./tuner.js";
 
 export interface DaemonOptions extends RunContext {
   /** In place of the back end that the settings name. It is left open. */
@@ -174,15 +175,19 @@ export class Daemon {
       observer,
     });
     this.syncer = state.syncer = syncer;
+    const tuner = new Tuner(kernel, config, log);
+    state.failingSettings = tuner.failing;
     try {
       if (readKernelEarly) syncer.prepare(virtuals);
       void kernel.preloadModules?.();
-      const steps = [() => tuneHost(kernel, config, log), () => readNftablesMode(kernel, syncer.observed)];
+      const steps = [() => tuner.tune(), () => readNftablesMode(kernel, syncer.observed)];
       await unlessAborted(signal, Promise.all([feed.complete, ...steps.map(patient)]));
       if (!signal.aborted) syncer.start();
-      await whenAborted(signal);
+      const hasIpv6Services = (): boolean => syncer.desired.hasNeed("IPv6", "clusterIp");
+      const onDamage = (): void => metrics.driftRepairs.add("sysctl", 1);
+      await unlessAborted(signal, tuner.keep({ clock, signal, hasIpv6Services, onDamage }));
     } finally {
-      this.syncer = state.syncer = undefined;
+      this.syncer = state.syncer = state.failingSettings = undefined;
       await syncer.stop();
       observer.close();
     }

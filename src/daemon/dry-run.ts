@@ -6,6 +6,7 @@ import { sleep } from "../support/clock.js";
 import { preview } from "../preview/preview.js";
 import { unlessAborted } from "./abort.js";
 import { followObjects, type RunContext } from "./objects.js";
+import { settingChanges } from "./tunables.js";
 
 export interface DryRunOptions extends RunContext {
   readonly open: (store: ClusterStore) => Promise<KernelReader>;
@@ -32,7 +33,8 @@ export async function dryRun(options: DryRunOptions): Promise<void> {
     while (!signal.aborted) {
       change = new AbortController();
       try {
-        const text = formatPlan((await preview(reader, store, settings)).operations, paint);
+        const { operations } = await preview(reader, store, settings);
+        const text = formatPlan(operations, paint, await settingChanges(reader, config));
         if (text !== printed) print(`${printed === undefined ? "" : "\n"}${text}`);
         printed = text;
       } catch (error) {

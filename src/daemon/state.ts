@@ -21,6 +21,8 @@ export class DaemonState {
   /** Also absent while another proxy is running. */
   syncer: SyncView | undefined;
   source: Pick<ClusterSource, "ages" | "reread"> | undefined;
+  /** The sysctls and timeouts that could not be set. */
+  failingSettings: ReadonlyMap<string, unknown> | undefined;
   waitingForOtherProxy = false;
   configChanged = false;
   /** Absent once the cluster has been listed. */

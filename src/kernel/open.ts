@@ -17,11 +17,13 @@ import { ProcSysctl } from "./sysctl/proc.js";
 
 export interface KernelOptions {
   readonly iptablesBackend?: "auto" | "legacy" | "nft" | undefined;
+  /** A writable mount of /proc/sys/net, where that itself is read-only. */
+  readonly netSysctls?: string | undefined;
   readonly log?: Log | undefined;
 }
 
 /** Opens this host's kernel. If it cannot be used, throws `unsupported` or `permission` with one line of advice. */
-export async function openKernel({ iptablesBackend, log }: KernelOptions = {}): Promise<Kernel> {
+export async function openKernel({ iptablesBackend, netSysctls, log }: KernelOptions = {}): Promise<Kernel> {
   requireLinux();
   const opening = [openIpvs(), openIpset(), openIptables({ backend: iptablesBackend, log })] as const;
   const outcomes = await Promise.allSettled(opening);
@@ -29,7 +31,7 @@ export async function openKernel({ iptablesBackend, log }: KernelOptions = {}): 
   const links = new NetlinkLinks({}, monitor.ignoreDevice);
   const routing = new NetlinkRouting();
   const conntrack = new NetlinkConntrack();
-  const sysctl = new ProcSysctl();
+  const sysctl = new ProcSysctl("/", netSysctls);
   const nftables = new NetlinkNftables();
   const close = (): void => {
     for (const outcome of outcomes) if (outcome.status === "fulfilled") outcome.value.close();

@@ -13,6 +13,17 @@ export interface Change {
   readonly text: string;
 }
 
+/** A sysctl or an IPVS timeout. */
+export interface SettingChange {
+  readonly name: string;
+  readonly from: string;
+  readonly to: string;
+}
+
+export function changeOfSetting({ name, from, to }: SettingChange): Change {
+  return { action: "change", text: `${name} ${from} => ${to}` };
+}
+
 const add = (text: string): Change[] => [{ action: "add", text }];
 const change = (text: string): Change[] => [{ action: "change", text }];
 const remove = (text: string): Change[] => [{ action: "remove", text }];

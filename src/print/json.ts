@@ -1,6 +1,6 @@
 // The plan as JSON. Fields are listed one by one, because this format is a promise and our types are not.
 import { openConnections, type RealServer, type VirtualId, type VirtualServer } from "../model/ipvs.js";
-import { changesOf, flagNames, type Action } from "./changes.js";
+import { changesOf, flagNames, type Action, type SettingChange } from "./changes.js";
 import type { Operation, OperationOf } from "../plan/operation.js";
 import { countChanges, formatChange } from "./text.js";
 
@@ -21,9 +21,11 @@ export interface PlanJson {
   readonly summary: Readonly<Record<Action, number>>;
   /** Sorted by Service, then by `order`. */
   readonly changes: readonly ChangeJson[];
+  /** Sysctls and IPVS timeouts, if any differ. `summary` does not count them. */
+  readonly settings?: readonly SettingChange[];
 }
 
-export function planJson(operations: readonly Operation[]): PlanJson {
+export function planJson(operations: readonly Operation[], settings: readonly SettingChange[] = []): PlanJson {
   const lines = operations.map(changesOf);
   const changes = operations.map((operation, order) => ({
     service: operation.service ?? null,
@@ -35,7 +37,8 @@ export function planJson(operations: readonly Operation[]): PlanJson {
   changes.sort((a, b) =>
     a.service === b.service ? a.order - b.order : (a.service ?? "") < (b.service ?? "") ? -1 : 1,
   );
-  return { schemaVersion: PLAN_SCHEMA_VERSION, summary: countChanges(lines.flat()), changes };
+  const summary = countChanges(lines.flat());
+  return { schemaVersion: PLAN_SCHEMA_VERSION, summary, changes, ...(settings.length > 0 && { settings }) };
 }
 
 const idJson = ({ protocol, address, port }: VirtualId): object => ({ protocol, address, port });

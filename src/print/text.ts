@@ -1,6 +1,6 @@
 import type { ServiceKey } from "../model/objects.js";
 import { escapeControls } from "../support/text.js";
-import { changesOf, type Action, type Change } from "./changes.js";
+import { changeOfSetting, changesOf, type Action, type Change, type SettingChange } from "./changes.js";
 import { isShared, type Operation } from "../plan/operation.js";
 
 /** Adds colour to a line. The default adds none. */
@@ -12,13 +12,19 @@ export interface ChangeGroup {
 }
 
 const SIGNS = { add: "+", change: "~", remove: "-" } as const;
+const SETTINGS = "(kernel settings)";
 const SHARED = "(shared by all Services)";
 const UNCLAIMED = "(no Service)";
 
 /** Grouped by Service, one line a change, ending with a count. */
-export function formatPlan(operations: readonly Operation[], paint: Paint = (_, text) => text): string {
-  if (operations.length === 0) return "No changes.\n";
+export function formatPlan(
+  operations: readonly Operation[],
+  paint: Paint = (_, text) => text,
+  settings: readonly SettingChange[] = [],
+): string {
   const groups = groupChanges(operations);
+  if (settings.length > 0) groups.unshift({ heading: SETTINGS, changes: settings.map(changeOfSetting) });
+  if (groups.length === 0) return "No changes.\n";
   const blocks = groups.map(({ heading, changes }) =>
     [
       paint("heading", escapeControls(heading)),

@@ -284,6 +284,31 @@ t.test("doctor warns of traps, each with its fix", async (t) => {
   t.same(await problems("--ipvs-strict-arp", "--ipvs-tcp-timeout", "2h5m"), [...lasting, "warn unclaimed"]);
 });
 
+t.test("a sysctl that has been changed shows in diff, explain and doctor", async (t) => {
+  const set = ["conntrack", "expire_nodest_conn", "expire_quiescent_template"].map((name) => `net.ipv4.vs.${name} = 1`);
+  const sysctls = [...set, "net.ipv4.ip_forward = 0", "net.ipv6.conf.all.forwarding = 0"];
+  const flags = alteredCapture(t, { "sysctls.txt": sysctls.join("\n") });
+  const line = "~ net.ipv4.ip_forward 0 => 1";
+  t.match(await cli(["diff", ...flags]), { status: 1, stdout: `(kernel settings)\n${line}\n` });
+  t.same((await json<PlanJson>(["diff", ...flags])).settings, [{ name: "net.ipv4.ip_forward", from: "0", to: "1" }]);
+  t.match((await cli(["explain", "10.96.0.20:80", ...flags])).stdout, line);
+  const { status, stdout } = await cli(["doctor", ...flags]);
+  t.equal(status, 1);
+  t.match(stdout, /^fail +sysctls: .*net\.ipv4\.ip_forward=1$/m);
+  t.match(stdout, /^fail +ipv6-forwarding: /m);
+});
+
+t.test("doctor names the Services whose affinity will outlast its timeout", async (t) => {
+  const sticky = (timeoutSeconds: number): ApiObject =>
+    service(`for-${timeoutSeconds}`, {
+      clusterIP: `10.96.0.${timeoutSeconds}`,
+      sessionAffinity: "ClientIP",
+      sessionAffinityConfig: { clientIP: { timeoutSeconds } },
+    });
+  const { stdout } = await cli(["doctor", "-f", "-", "--state", "empty", ...SETTINGS], yaml(sticky(10), sticky(120)));
+  t.match(stdout, /^warn +affinity: .* of shop\/for-10, as /m);
+});
+
 t.test("with an API server", async (t) => {
   const api = await FakeApiServer.start();
   t.teardown(() => api.close());

@@ -1,7 +1,9 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import t from "tap";
-import { probeScheduler, setOomScore, tuneHost, wantedSysctls } from "../../src/daemon/host.js";
+import { probeScheduler, setOomScore } from "../../src/daemon/host.js";
+import { wantedSysctls } from "../../src/daemon/tunables.js";
+import { tuneHost } from "../../src/daemon/tuner.js";
 import { FakeKernel } from "../../src/kernel/fake.js";
 import { NetlinkNftables } from "../../src/kernel/nftables/netlink.js";
 import { Errno } from "../../src/netlink/errors.js";
@@ -97,7 +99,7 @@ t.test("many CPUs raise the conntrack limit only to 1,048,576, and conntrack.min
   );
 });
 
-t.test("only a setting that Services need is fatal", async (t) => {
+t.test("only a setting that Services need is fatal to --init-only", async (t) => {
   const kernel = new FakeKernel();
   const { log, lines } = recordingLog();
   kernel.sysctl.values.delete("net.netfilter.nf_conntrack_max");

@@ -10,25 +10,37 @@ import { packetChecks } from "./support/packets.js";
 
 interface Pod {
   readonly initContainers: [{ command: string[] }];
-  readonly containers: [{ securityContext: { capabilities: { add: string[] } } }];
+  readonly containers: [
+    {
+      args: string[];
+      volumeMounts: { name: string; mountPath: string; readOnly?: boolean }[];
+      securityContext: { capabilities: { add: string[] } };
+    },
+  ];
+  readonly volumes: { name: string; hostPath?: { path: string } }[];
 }
 
 const read = (name: string): string => readFileSync(join(ROOT, "deploy", name), "utf8");
 const daemonSet = loadAll(read("ipvs-proxy.yaml")).at(-1) as { spec: { template: { spec: Pod } } };
 const pod = daemonSet.spec.template.spec;
-const { securityContext } = pod.containers[0];
+const { args, volumeMounts, securityContext } = pod.containers[0];
 const GRANTED = securityContext.capabilities.add;
+const SYSCTL_VOLUME = pod.volumes.find(({ hostPath }) => hostPath?.path === "/proc/sys/net");
+/** The node's root is read-only, so the mount is one level down. */
+const SYSCTL_MOUNT = `/run${volumeMounts.find(({ name, readOnly }) => name === SYSCTL_VOLUME?.name && !readOnly)?.mountPath}`;
+const SYSCTL_FLAG = args.find((arg) => arg.startsWith("--net-sysctls="))?.replace("=", "=/run") ?? "";
 
 const lab = await enterLab();
 const { reaches, hold, movesTo } = packetChecks(lab);
 
-// As in a container: its own processes, and nothing to write to but the xtables lock and /dev/shm.
+// As in a container: its own processes, and nothing to write to but the xtables lock, /dev/shm and the sysctl volume.
 await lab.node.writeFile(
   "/run/confine",
   `#!/bin/bash -e
   capabilities=$1; shift
   mkdir -p /dev/shm && mount -t tmpfs shm /dev/shm
   touch /run/xtables.lock && mount --bind /run/xtables.lock /run/xtables.lock
+  mkdir -p ${SYSCTL_MOUNT} && mount --bind /proc/sys/net ${SYSCTL_MOUNT}
   mount --bind /proc/sys /proc/sys
   for place in /proc/sys /sys /run ${lab.dir}; do mount -o remount,bind,ro $place; done
   mount -t tmpfs -o ro none /lib/modules
@@ -50,17 +62,17 @@ t.test("the confinement is real, and is that of the manifest and the systemd uni
   }
 });
 
-t.test("without the init step it stops, and names the setting", async (t) => {
-  const proxy = await lab.launchProxy("", CONFINED_PROXY);
-  t.not(await proxy.exited(), 0);
-  t.match(proxy.log(), /net\.ipv4\.vs\.conntrack.*not permitted/);
+t.test("without the init step and the volume it syncs, and names the settings", async (t) => {
+  const proxy = await lab.startProxy("", CONFINED_PROXY);
+  t.match(proxy.log(), /ERROR .*net\.ipv4\.vs\.conntrack.*not permitted/);
+  await proxy.stop("SIGKILL");
 });
 
-t.test("after it, the daemon carries packets", async (t) => {
+t.test("after it, the daemon carries packets, and puts back sysctls", async (t) => {
   await lab.node.writeFile("/run/bin/ipvs-proxy", `#!/bin/sh\nexec ${IPVS_PROXY} "$@"`, 0o755);
   const init = pod.initContainers[0].command.map((word) => `'${word}'`).join(" ");
   await lab.node.sh(`${init} --init-only ${lab.flags} --conntrack-max-per-core 0`);
-  const proxy = await lab.startProxy("", CONFINED_PROXY);
+  const proxy = await lab.startProxy(SYSCTL_FLAG, CONFINED_PROXY);
   for (const net of NETWORKS) {
     const spec = { loadBalancerSourceRanges: [net.outsideRange] };
     const annotations = { "ipvs-proxy/scheduler": "wrr" };
@@ -75,6 +87,15 @@ t.test("after it, the daemon carries packets", async (t) => {
   await datagrams.setEndpoints(IPV4.local2);
   await movesTo(t, flow, IPV4.local2);
   t.notMatch(proxy.log(), / (ERROR|WARN) /);
+
+  // As `sysctl --system` may do.
+  const remote = await lab.service([IPV4.remote1], { spec: { type: "NodePort" } });
+  await reaches(t, remote.nodePort("outside"), [IPV4.remote1], IPV4.masqueraded);
+  await lab.node.sh("sysctl -w net.ipv4.vs.conntrack=0 net.ipv4.ip_forward=0 net.ipv6.conf.all.forwarding=0");
+  await reaches(t, remote.nodePort("outside"), [IPV4.remote1], IPV4.masqueraded);
+  await reaches(t, remote.clusterIp("client"), [IPV4.remote1]);
+  t.match(proxy.log(), /WARN .*putting it back.*net\.ipv4\.ip_forward/);
+  t.match(await proxy.logOnceMatching(/IPv6 forwarding is off/), /ERROR IPv6 forwarding is off/);
   await proxy.stop("SIGKILL");
 });
 

@@ -1,4 +1,4 @@
-{{/* What every container runs. Takes the chart's context as "root", and the first argument as "verb". */}}
+{{/* What every container runs. Takes the chart's context as "root", the first argument as "verb", and perhaps a "flag". */}}
 {{- define "ipvs-proxy.command" -}}
 {{- $values := .root.Values -}}
 image: {{ printf "%s:%s" $values.image.repository (toString ($values.image.tag | default .root.Chart.AppVersion)) | quote }}
@@ -7,6 +7,9 @@ args:
   - {{ .verb | quote }}
   - --config=/var/lib/kube-proxy/{{ $values.configKey }}
   - --hostname-override=$(NODE_NAME)
+  {{- with .flag }}
+  - {{ . }}
+  {{- end }}
   {{- with $values.apiServer }}
   - {{ printf "--master=%s" . | quote }}
   {{- end }}

@@ -35,7 +35,7 @@ spec:
         {{ $name }}: {{ $value | quote }}
         {{- end }}
       initContainers:
-        # Loads modules and writes sysctls, so that the daemon needs no right to.
+        # Loads modules and writes sysctls, including those outside /proc/sys/net, which the daemon cannot.
         - name: init
           # The kernel loads other modules on demand, but not these. A host that uses nft may lack them.
           command: [sh, -c, 'modprobe -qa ip_tables ip6_tables; exec ipvs-proxy "$@"', init]
@@ -48,7 +48,10 @@ spec:
             readOnlyRootFilesystem: true
       containers:
         - name: ipvs-proxy
-          {{- include "ipvs-proxy.command" (dict "root" . "verb" "run") | nindent 10 }}
+          {{- include "ipvs-proxy.command" (dict "root" . "verb" "run" "flag" "--net-sysctls=/host/proc/sys/net") | nindent 10 }}
+            # To put back a sysctl that something else has changed. The runtime allows no mount inside /proc.
+            - name: net-sysctls
+              mountPath: /host/proc/sys/net
           {{- include "ipvs-proxy.leastPrivileges" . | nindent 10 }}
           readinessProbe:
             httpGet:
@@ -67,3 +70,7 @@ spec:
         - name: modules
           hostPath:
             path: /lib/modules
+        - name: net-sysctls
+          hostPath:
+            path: /proc/sys/net
+            type: Directory

@@ -5,6 +5,7 @@ import type { Config } from "../../config/config.js";
 import type { FlagSpec } from "../../config/flags.js";
 import { givenValues } from "../../config/load.js";
 import { paths, text } from "../../config/types.js";
+import { settingChanges } from "../../daemon/tunables.js";
 import { SETS } from "../../desired/sets.js";
 import { KernelError } from "../../kernel/errors.js";
 import type { KernelReader } from "../../kernel/kernel.js";
@@ -12,7 +13,7 @@ import type { SavedNode } from "../../kernel/saved/state.js";
 import { FAMILIES, familyOf, hostPrefixLength } from "../../model/address.js";
 import type { ServiceKey } from "../../model/objects.js";
 import type { ProxySettings } from "../../model/settings.js";
-import { count } from "../../print/changes.js";
+import { count, type SettingChange } from "../../print/changes.js";
 import { InputError } from "../../support/errors.js";
 import { escapeControls, some } from "../../support/text.js";
 import { preview, type Preview } from "../../preview/preview.js";
@@ -42,6 +43,7 @@ export interface Objects {
 export interface Inspection extends Objects, Preview {
   /** Something that cannot be read may change the plan. */
   readonly isIncomplete: boolean;
+  readonly settingChanges: readonly SettingChange[];
 }
 
 /** A saved node says what it does not know. */
@@ -86,7 +88,8 @@ export async function inspect(
       output.note(`${count(withheld.length, "write")} withheld until these can be read: ${names}`);
     }
     const isIncomplete = withheld.length > 0 || objects.isPartial === true;
-    return { ...objects, settings, ...result, isIncomplete };
+    const changes = await settingChanges(node, { ...config, semantics: settings.semantics });
+    return { ...objects, settings, ...result, isIncomplete, settingChanges: changes };
   });
 }
 

@@ -13,7 +13,7 @@ const steps = (from: number, by: number, count: number): number[] =>
 const DOUBLING = steps(0, 1, 15).map((power) => 0.001 * 2 ** power);
 const PROGRAMMING = [0.25, 0.5, ...steps(1, 1, 59), ...steps(60, 5, 12), ...steps(120, 30, 7)];
 const CODES = ["200", "503"];
-const FACILITIES = ["ipvs", "ipset", "iptables", "links", "routing"];
+const FACILITIES = ["ipvs", "ipset", "iptables", "links", "routing", "sysctl"];
 const SYNC = "kubeproxy_sync_proxy_rules";
 /** Bounds what is kept for a Service that changes and changes while it cannot be programmed. */
 const MOST_TRIGGERS = 100;

@@ -6,7 +6,7 @@ import { KernelError, type KernelErrorCode } from "../errors.js";
 import type { Sysctl } from "./interface.js";
 
 const NAME = /^[\w-]+(?:\.[\w-]+)+$/;
-const DENIED = "not permitted: run in a privileged container, or set it on the host";
+const DENIED = "not permitted: set it on the host, or give --net-sysctls a writable mount of /proc/sys/net";
 const MEANINGS: Readonly<Record<string, readonly [KernelErrorCode, string]>> = {
   ENOENT: ["not-found", "this kernel has no such setting"],
   ENOTDIR: ["not-found", "this kernel has no such setting"],
@@ -17,8 +17,11 @@ const MEANINGS: Readonly<Record<string, readonly [KernelErrorCode, string]>> = {
 };
 
 export class ProcSysctl implements Sysctl {
-  /** `root` is where /proc and /sys are found. */
-  constructor(private readonly root = "/") {}
+  /** `root` is where /proc and /sys are found. `netRoot` is a writable mount of /proc/sys/net, whose own is read-only in a pod. */
+  constructor(
+    private readonly root = "/",
+    private readonly netRoot?: string,
+  ) {}
 
   /** These files live in memory, so reading at once is quicker than a trip through the thread pool. */
   read(name: string): Promise<string | undefined> {
@@ -32,17 +35,19 @@ export class ProcSysctl implements Sysctl {
 
   /** In the background, since resizing the conntrack table is a write like any other. */
   async write(name: string, value: string): Promise<void> {
+    const netRoot = name.startsWith("net.") ? this.netRoot : undefined;
     try {
-      await writeFile(this.pathOf(name), value, { flag: constants.O_WRONLY | constants.O_TRUNC });
+      await writeFile(this.pathOf(name, netRoot), value, { flag: constants.O_WRONLY | constants.O_TRUNC });
     } catch (cause) {
-      throw translate(cause, `set ${name} to ${value}`);
+      throw translate(cause, `set ${name} to ${value}${netRoot === undefined ? "" : ` in ${netRoot}`}`);
     }
   }
 
-  private pathOf(name: string): string {
+  private pathOf(name: string, netRoot?: string): string {
     if (!NAME.test(name)) throw new KernelError("invalid", JSON.stringify(name), "this is not the name of a setting");
     const parts = name.split(".");
     const [area, module = "", ...parameter] = parts;
+    if (netRoot !== undefined) return join(netRoot, ...parts.slice(1));
     return area === "module"
       ? join(this.root, "sys", "module", module, "parameters", ...parameter)
       : join(this.root, "proc", "sys", ...parts);
