@@ -1,6 +1,9 @@
-// How packets for an external address come to IPVS. An address is made local only if no other host can need it.
-import { cidrContains, type Address } from "../model/address.js";
-import type { Service } from "../model/objects.js";
+// Which addresses a Service may have, and how their packets come to IPVS. Making an address local takes all of its
+// ports and cuts the node off from any host that really has it, so nothing else decides that.
+import { cidrContains, familyOf, hostPrefixLength, type Address } from "../model/address.js";
+import type { VirtualId } from "../model/ipvs.js";
+import { serviceKey, type Service, type ServiceKey } from "../model/objects.js";
+import type { ProxySettings } from "../model/settings.js";
 import type { NodeFacts } from "./node.js";
 
 export type Delivery =
@@ -9,9 +12,44 @@ export type Delivery =
   | "routed" // We give it a route in the local table.
   | "dnat"; // It stays with its owner, and DNAT sends only the Service's ports to the cluster IP.
 
-/** Unspecified, loopback, multicast and broadcast addresses, and those that mean nothing without an interface. */
-const UNSERVABLE = ["0.0.0.0/8", "127.0.0.0/8", "224.0.0.0/4", "255.255.255.255/32", "::/127", "fe80::/10", "ff00::/8"];
+/** Its endpoints are the API server's addresses. */
+export const API_SERVICE: ServiceKey = "default/kubernetes";
 
+/** By their canonical spelling: 0/8, 127/8, 224/4, 255.255.255.255, ::, ::1, fe80::/10 and ff00::/8. */
+const UNSERVABLE = /^(?:(?:0|127|22[4-9]|23\d)\.|255\.255\.255\.255$|::1?$|(?:fe[89ab]|ff\w)\w:)/;
+/** 169.254.169.0/24, AWS's fd00:ec2::/32 and Azure's 168.63.129.16. */
+const CLOUD_SERVICES = /^(?:169\.254\.169\.|fd00:ec2:|168\.63\.129\.16$)/;
+const KUBELET_PORT = 10250;
+
+/** The API server takes any address as a balancer's. Serving 127.0.0.1 would shut every loopback port of the host. */
+export function reasonNotToServe(address: Address, node: NodeFacts): string | undefined {
+  if (UNSERVABLE.test(address)) return "a loopback, link-local, multicast, broadcast or unspecified address";
+  return node.broadcastAddresses.includes(address) ? "the broadcast address of one of this node's networks" : undefined;
+}
+
+/** DNAT needs a cluster IP to lead to, so a cluster IP that is another host's cannot be served at all. */
+export function reasonNotToServeClusterIp(address: Address, service: Service, node: NodeFacts): string | undefined {
+  if (node.hostAddresses.includes(address)) return undefined;
+  const reason = reasonNotToServe(address, node) ?? neededAs(address, node);
+  // A pod's kubeconfig names the API server by this very cluster IP.
+  const isNamed = node.settings.apiServerAddresses.includes(address) && serviceKey(service) === API_SERVICE;
+  return isNamed && !node.nextHops.has(address) ? undefined : reason;
+}
+
+/** Even by DNAT, taking one of these ports would take the node out of its cluster. */
+export function reasonNotToServePort(id: VirtualId, service: Service, node: NodeFacts): string | undefined {
+  const { protocol, address, port } = id;
+  if (protocol !== "TCP") return undefined;
+  if (node.apiEndpoints.some((each) => each.port === port && each.address === address)) return "the API server's";
+  const isKubelet = port === KUBELET_PORT && (isOwn(address, node) || protectionIn(service, address, node));
+  return isKubelet ? "a kubelet's" : undefined;
+}
+
+export function clusterIpDelivery(address: Address, node: NodeFacts): Delivery {
+  return node.hostAddresses.includes(address) ? "host" : "bound";
+}
+
+/** For an external IP, a balancer's address, or one that takes node ports. */
 export function deliveryOf(address: Address, service: Service, node: NodeFacts): Delivery {
   if (node.hostAddresses.includes(address)) return "host";
   if (reasonForDnat(address, service, node) !== undefined) return "dnat";
@@ -20,31 +58,72 @@ export function deliveryOf(address: Address, service: Service, node: NodeFacts):
 
 /** Why the address may be another host's, as what it is: "the default gateway". */
 export function reasonForDnat(address: Address, service: Service, node: NodeFacts): string | undefined {
-  const protection = protectionOf(address, node);
-  if (protection !== undefined || node.settings.semantics === "compatible") return protection;
-  const ingress = service.ingress.filter(({ mode }) => mode === "VIP").map((each) => each.address);
-  if (!ingress.includes(address)) return "an external IP, which may be any host's";
-  if (cidrContains("169.254.0.0/16", address)) return "link-local, like a cloud's metadata service";
+  const protection = protectionIn(service, address, node);
+  const { semantics, strictArp, detectLocal } = node.settings;
+  if (protection !== undefined || semantics === "compatible") return protection;
+  if (!balancersOf(service).has(address)) return "an external IP, which may be any host's";
+  if (cidrContains("169.254.0.0/16", address)) return "link-local, and so may be any neighbour's";
   if (node.heardAddresses.includes(address)) return "one that another host sends from";
-  if (node.nextHops.has(address)) return "the next hop of a route";
-  if (ingress.some((each) => node.hostAddresses.includes(each) || node.nodeAddresses.includes(each))) {
-    return "in an ingress list that names this node, and so probably another node's";
-  }
+  if (node.nodeAddresses.includes(address)) return "this node's, on a router that translates it";
+  if (detectLocal.mode === "ClusterCIDR" && isInAny(detectLocal.cidrs, address)) return "in the cluster's pod range";
   // With strictARP the node answers ARP only for its interfaces' addresses, and leaves the rest to a layer-2 speaker.
-  return !node.settings.strictArp && isOnLocalNetwork(address, node) ? "on one of this node's networks" : undefined;
+  return !strictArp && isOnLocalNetwork(address, node) ? "on one of this node's networks" : undefined;
 }
 
-/** Why the address must not be local under either semantics, even for a moment longer. */
+/** Why an address of this Service must not be local under either semantics, even for a moment longer. */
+export function protectionIn(service: Service, address: Address, node: NodeFacts): string | undefined {
+  const protection = protectionOf(address, node);
+  if (protection !== undefined || isOwn(address, node)) return protection;
+  const balancers = balancersOf(service);
+  const isBesideOwn =
+    balancers.has(address) && node.hostAddresses.concat(node.nodeAddresses).some((own) => balancers.has(own));
+  return isBesideOwn ? "in an ingress list that names this node, and so probably another node's" : undefined;
+}
+
+/** The same, whichever Service names it. */
 export function protectionOf(address: Address, node: NodeFacts): string | undefined {
-  const listed = node.settings.neverBind.some((range) => cidrContains(range, address));
-  return node.protectedAddresses[address] ?? (listed ? "listed in --never-bind" : undefined);
+  const need = neededAs(address, node);
+  if (need !== undefined) return need;
+  if (isInAny(node.podCidrs, address)) return "in this node's pod range";
+  return isInAny(node.settings.neverBind, address) ? "listed in --never-bind" : undefined;
 }
 
-/** The API server takes any address as a balancer's. Serving one of these would shut the host's own ports. */
-export function isUnservable(address: Address, { settings }: NodeFacts): boolean {
-  return settings.semantics === "strict" && UNSERVABLE.some((cidr) => cidrContains(cidr, address));
+/** For an address on one of the host's interfaces. */
+export function takesNodePorts(address: Address, nodeIps: readonly Address[], settings: ProxySettings): boolean {
+  const family = familyOf(address);
+  const primary = nodeIps.map((nodeIp) => `${nodeIp}/${hostPrefixLength(familyOf(nodeIp))}`);
+  const wanted = settings.nodePortAddresses.flatMap((range) => (range === "primary" ? primary : range));
+  const ranges = wanted.filter((range) => familyOf(range) === family);
+  // In kube-proxy, a list that says nothing about a family does not restrict it.
+  const restricts = settings.semantics === "strict" ? settings.nodePortAddresses.length > 0 : ranges.length > 0;
+  return !UNSERVABLE.test(address) && (!restricts || isInAny(ranges, address));
 }
 
 export function isOnLocalNetwork(address: Address, node: NodeFacts): boolean {
-  return node.localNetworks.some((network) => cidrContains(network, address));
+  return isInAny(node.localNetworks, address);
+}
+
+/** Another host is known to have the address, and this one to depend on it. */
+function neededAs(address: Address, node: NodeFacts): string | undefined {
+  if (CLOUD_SERVICES.test(address)) return "a cloud's metadata, DNS or time service";
+  return node.protectedAddresses[address] ?? (node.nextHops.has(address) ? "the next hop of a route" : undefined);
+}
+
+function isOwn(address: Address, node: NodeFacts): boolean {
+  return node.hostAddresses.includes(address) || node.nodeAddresses.includes(address);
+}
+
+function isInAny(ranges: readonly string[], address: Address): boolean {
+  return ranges.some((range) => cidrContains(range, address));
+}
+
+let last: { readonly service: Service; readonly balancers: ReadonlySet<Address> } | undefined;
+
+/** k3s lists every node in a Service. Its front ends are asked about in a row, so only the last set is kept. */
+function balancersOf(service: Service): ReadonlySet<Address> {
+  if (last?.service !== service) {
+    const addresses = service.ingress.filter(({ mode }) => mode === "VIP").map(({ address }) => address);
+    last = { service, balancers: new Set(addresses) };
+  }
+  return last.balancers;
 }

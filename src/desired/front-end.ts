@@ -3,7 +3,7 @@ import { cidrContains, familyOf, prefixLengthOf, type Address, type Family } fro
 import { virtualKey, type RealId, type VirtualKey, type VirtualServer } from "../model/ipvs.js";
 import type { Service, ServiceKey, ServicePort, TrafficPolicy } from "../model/objects.js";
 import type { Scheduling } from "./annotations.js";
-import { deliveryOf, type Delivery } from "./delivery.js";
+import { clusterIpDelivery, deliveryOf, type Delivery } from "./delivery.js";
 import type { Candidate, Reach } from "./endpoints.js";
 import { dnatRules, inClusterRule, nodeBlockRule, type FrontEndRule } from "./front-end-rules.js";
 import { podMatch, type NodeFacts } from "./node.js";
@@ -70,7 +70,7 @@ export function clusterFrontEnd(context: PortContext, hasExternal: boolean): Fro
   // kube-proxy falls back to remote endpoints only if some other front end made it compute them.
   const fallsBack = selected.local.reals.length === 0 && hasExternal && node.settings.semantics === "compatible";
   const reach = service.internalPolicy === "Local" && !fallsBack ? "local" : "cluster";
-  const draft = begin(context, "cluster-ip", clusterIp, port.port, "bound", reach);
+  const draft = begin(context, "cluster-ip", clusterIp, port.port, clusterIpDelivery(clusterIp, node), reach);
   join(draft, "clusterIp");
   if (service.healthCheckNodePort !== 0) join(draft, "healthCheck", String(service.healthCheckNodePort));
   return draft;
@@ -196,7 +196,14 @@ function dnatTarget(context: PortContext, policy: TrafficPolicy, frontEnds: Fron
   if (policy === "Cluster" && service.internalPolicy === "Cluster") return { address: clusterIp, port: port.port };
   const number = sparePort(service.ports, port, policy);
   if (number === undefined) return undefined;
-  const spare = begin(context, "spare-port", clusterIp, number, "bound", reachOf(context, policy));
+  const spare = begin(
+    context,
+    "spare-port",
+    clusterIp,
+    number,
+    clusterIpDelivery(clusterIp, node),
+    reachOf(context, policy),
+  );
   join(spare, "sparePort");
   if (policy === "Local" && node.settings.semantics === "strict") dropOutsideClients(spare);
   frontEnds.push(spare);

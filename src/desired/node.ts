@@ -10,13 +10,14 @@ import {
   type Cidr,
   type Family,
 } from "../model/address.js";
+import { realKey, type RealId } from "../model/ipvs.js";
 import type { InterfaceAddress } from "../model/network.js";
-import type { ClusterView, ServiceKey } from "../model/objects.js";
+import type { ClusterView } from "../model/objects.js";
 import type { ProxySettings } from "../model/settings.js";
+import { API_SERVICE, takesNodePorts } from "./delivery.js";
 import type { Match } from "./rule.js";
 
-/** Its endpoints are the API server's addresses. */
-export const API_SERVICE: ServiceKey = "default/kubernetes";
+export { API_SERVICE };
 
 export interface HostFacts {
   readonly families: readonly Family[];
@@ -48,9 +49,12 @@ export interface NodeFacts {
   readonly podCidrs: readonly Cidr[];
   readonly hostAddresses: readonly Address[];
   readonly localNetworks: readonly Cidr[];
+  readonly broadcastAddresses: readonly Address[];
   readonly nodePortAddresses: readonly Address[];
   /** Addresses that this node must go on reaching, each with what it is. */
   readonly protectedAddresses: Readonly<Record<Address, string>>;
+  /** Where the API server listens. */
+  readonly apiEndpoints: readonly RealId[];
   readonly heardAddresses: readonly Address[];
   readonly nextHops: ReadonlySet<Address>;
   readonly missingSchedulers: readonly string[];
@@ -66,12 +70,16 @@ export function nodeFacts(cluster: ClusterView, host: HostFacts, settings: Proxy
   const nodeIps = host.families.flatMap((family) => candidates.find((address) => familyOf(address) === family) ?? []);
   const networks = usable.filter(({ address, prefixLength }) => prefixLength < hostPrefixLength(familyOf(address)));
 
-  const apiEndpoints = cluster.slices(API_SERVICE).flatMap((slice) => slice.endpoints.map(({ address }) => address));
+  const apiSlices = cluster.slices(API_SERVICE);
+  const apiAddresses = apiSlices.flatMap((slice) => slice.endpoints.map(({ address }) => address));
+  const apiEndpoints = apiSlices.flatMap(({ endpoints, ports }) =>
+    endpoints.flatMap(({ address }) => ports.map(({ port }) => ({ address, port }))),
+  );
   const protectedAddresses: Record<Address, string> = {};
   for (const address of sortedSet(host.formerlyProtected ?? []))
     protectedAddresses[address] = "one that the API server or a gateway had";
   for (const address of sortedSet(host.gateways)) protectedAddresses[address] = "the default gateway";
-  for (const address of sortedSet([...settings.apiServerAddresses, ...apiEndpoints])) {
+  for (const address of sortedSet([...settings.apiServerAddresses, ...apiAddresses])) {
     protectedAddresses[address] = "an address of the API server";
   }
 
@@ -84,24 +92,24 @@ export function nodeFacts(cluster: ClusterView, host: HostFacts, settings: Proxy
     podCidrs: cluster.node?.podCidrs ?? [],
     hostAddresses,
     localNetworks: sortedSet(networks.map(({ address, prefixLength }) => networkOf(address, prefixLength))),
+    broadcastAddresses: sortedSet(networks.flatMap(broadcastOf)),
     nodePortAddresses: hostAddresses.filter(
       (address) => host.families.includes(familyOf(address)) && takesNodePorts(address, nodeIps, settings),
     ),
     protectedAddresses: Object.fromEntries(Object.entries(protectedAddresses).sort()),
+    apiEndpoints: apiEndpoints.sort((a, b) => (realKey(a) < realKey(b) ? -1 : 1)),
     heardAddresses: settings.semantics === "strict" ? sortedSet(host.heard ?? []) : [],
-    nextHops: new Set(host.nextHops),
+    nextHops: new Set(host.gateways.concat(host.nextHops ?? [])),
     missingSchedulers: sortedSet(host.missingSchedulers ?? []),
   };
 }
 
-function takesNodePorts(address: Address, nodeIps: readonly Address[], settings: ProxySettings): boolean {
-  const family = familyOf(address);
-  const primary = nodeIps.map((nodeIp) => `${nodeIp}/${hostPrefixLength(familyOf(nodeIp))}`);
-  const wanted = settings.nodePortAddresses.flatMap((range) => (range === "primary" ? primary : range));
-  const ranges = wanted.filter((range) => familyOf(range) === family);
-  // In kube-proxy, a list that says nothing about a family does not restrict it.
-  const restricts = settings.semantics === "strict" ? settings.nodePortAddresses.length > 0 : ranges.length > 0;
-  return !restricts || ranges.some((range) => cidrContains(range, address));
+/** IPv6 has none, and neither has a /31. */
+function broadcastOf({ address, prefixLength }: InterfaceAddress): Address[] {
+  if (familyOf(address) === "IPv6" || prefixLength > 30) return [];
+  const hostBits = 0xffffffff >>> prefixLength;
+  const octets = address.split(".").map((octet, index) => Number(octet) | ((hostBits >>> (24 - 8 * index)) & 255));
+  return [octets.join(".")];
 }
 
 /** The match for traffic from pods that `detectLocalMode` gives, if it gives one. */

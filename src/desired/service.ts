@@ -6,16 +6,16 @@ import { schedulingOf, sliceWarnings, type Scheduling } from "./annotations.js";
 import { allowanceOf } from "./budget.js";
 import { compact } from "./compact.js";
 import type { Reservation, Title } from "./conflicts.js";
-import { isUnservable } from "./delivery.js";
+import { reasonNotToServe, reasonNotToServeClusterIp, reasonNotToServePort } from "./delivery.js";
 import { inOrder, select, type Candidate } from "./endpoints.js";
 import { clusterFrontEnd, externalFrontEnds, isOnClusterIp } from "./front-end.js";
-import type { FrontEnd, PortContext, Selection } from "./front-end.js";
+import type { ExternalKind, FrontEnd, PortContext, Selection } from "./front-end.js";
 import { gatedService, gatedSlices, gateWarnings } from "./gates.js";
 import { Listings } from "./listings.js";
 import type { NodeFacts } from "./node.js";
 import { scaledToFit, tableWarnings, withRoomFor } from "./schedulers.js";
 import { portMember, SETS, type SetMember } from "./sets.js";
-import { abridged, frontEndWarnings, type ServiceWarning } from "./warnings.js";
+import { abridged, frontEndWarnings, notServed, type ServiceWarning } from "./warnings.js";
 
 /** What a `healthCheckNodePort` reports. */
 export interface HealthCheck {
@@ -70,6 +70,11 @@ function served(asked: Service, slices: readonly EndpointSlice[], node: NodeFact
   for (const clusterIp of service.clusterIps) {
     const family = familyOf(clusterIp);
     if (!node.families.includes(family)) continue;
+    const refusal = reasonNotToServeClusterIp(clusterIp, service, node);
+    if (refusal !== undefined) {
+      warnings.push(notServed(`cluster IP ${clusterIp}`, refusal));
+      continue;
+    }
     for (const port of service.ports) {
       const shared = everywhere.candidates(port, family, mostEndpoints);
       const nearby = here?.candidates(port, family, mostEndpoints);
@@ -80,7 +85,7 @@ function served(asked: Service, slices: readonly EndpointSlice[], node: NodeFact
       for (const each of tableWarnings(cluster, named, node)) warnings.push(each);
       const hairpins = hairpinsOf(candidates, port, family);
       const context = { key, service, port, family, clusterIp, node, candidates, selected, hairpins };
-      for (const frontEnd of frontEndsOf(context)) all.push(frontEnd);
+      for (const frontEnd of frontEndsOf(context, warnings)) all.push(frontEnd);
     }
   }
   const frontEnds = mergeRepeats(all);
@@ -109,15 +114,28 @@ function reasonToSkip(service: Service, node: NodeFacts): string | undefined {
   return servable ? undefined : "this node does not have its IP family";
 }
 
-function frontEndsOf(context: PortContext): FrontEnd[] {
-  const { service, port, family, node } = context;
-  const inFamily = (address: Address): boolean => familyOf(address) === family && !isUnservable(address, node);
+function frontEndsOf(context: PortContext, warnings: ServiceWarning[]): FrontEnd[] {
+  const { service, port, family, clusterIp, node } = context;
+  const mayTake = (address: Address, number: number): boolean => {
+    const id = { protocol: port.protocol, address, port: number };
+    const owner = reasonNotToServePort(id, service, node);
+    if (owner !== undefined) warnings.push(notServed(virtualKey(id), owner));
+    return owner === undefined;
+  };
+  const at =
+    (kind: ExternalKind, number: number) =>
+    (address: Address): readonly FrontEnd[] => {
+      if (familyOf(address) !== family) return NONE;
+      const refusal = reasonNotToServe(address, node);
+      if (refusal !== undefined) warnings.push(notServed(address, refusal));
+      return refusal === undefined && mayTake(address, number) ? externalFrontEnds(context, kind, address) : NONE;
+    };
+  if (!mayTake(clusterIp, port.port)) return [];
   const balancers = service.ingress.filter(({ mode }) => mode === "VIP").map(({ address }) => address);
-  const nodeAddresses = port.nodePort === 0 ? NONE : node.nodePortAddresses;
   const external = [
-    ...balancers.filter(inFamily).flatMap((address) => externalFrontEnds(context, "load-balancer", address)),
-    ...service.externalIps.filter(inFamily).flatMap((address) => externalFrontEnds(context, "external-ip", address)),
-    ...nodeAddresses.filter(inFamily).flatMap((address) => externalFrontEnds(context, "node-port", address)),
+    ...balancers.flatMap(at("load-balancer", port.port)),
+    ...service.externalIps.flatMap(at("external-ip", port.port)),
+    ...(port.nodePort === 0 ? NONE : node.nodePortAddresses).flatMap(at("node-port", port.nodePort)),
   ];
   return [clusterFrontEnd(context, external.length > 0 || port.nodePort !== 0), ...external];
 }

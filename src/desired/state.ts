@@ -165,7 +165,7 @@ export class DesiredState {
     const isSame = JSON.stringify(facts) === JSON.stringify(before);
     if (!isSame || hops.length > 0) this.facts = facts;
     // Next hops come and go with every node of the cluster, and hardly ever are a Service's address.
-    if (isSame && !hops.some((hop) => this.routed.has(hop) || this.dnat.has(hop))) return false;
+    if (isSame && !this.namesAny(new Set(hops))) return false;
     for (const family of facts.families) this.rulesChanged(family, changes);
     return true;
   }
@@ -185,6 +185,17 @@ export class DesiredState {
       if (this.claimants.get(claim.key)?.includes(claim)) this.reclaim(claim.key, key, undefined, changes, conflicting);
     }
     return conflicting;
+  }
+
+  private namesAny(addresses: ReadonlySet<Address>): boolean {
+    if (addresses.size === 0) return false;
+    const isOne = (address: Address): boolean => addresses.has(address);
+    for (const { service } of this.byService.values()) {
+      const { clusterIps, externalIps, ingress } = service;
+      if (clusterIps.some(isOne) || externalIps.some(isOne) || ingress.some(({ address }) => isOne(address)))
+        return true;
+    }
+    return false;
   }
 
   private reclaim(

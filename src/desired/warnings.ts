@@ -1,7 +1,7 @@
 // What a Service's owner should hear of, beyond its annotations.
 import { familyOf } from "../model/address.js";
 import type { Service } from "../model/objects.js";
-import { isOnLocalNetwork, isUnservable, protectionOf } from "./delivery.js";
+import { isOnLocalNetwork, protectionIn } from "./delivery.js";
 import { isOnClusterIp, type FrontEnd } from "./front-end.js";
 import { podMatch, type NodeFacts } from "./node.js";
 import { portMember } from "./sets.js";
@@ -29,6 +29,7 @@ export interface ServiceWarning {
 }
 
 const MOST_OF_A_REASON = 5;
+const SSH_PORT = 22;
 const NONE: readonly never[] = [];
 
 /** Without repeats, and with only the first few of each reason: a Service can have one for each of thousands of ports. */
@@ -45,7 +46,14 @@ export function abridged(warnings: readonly ServiceWarning[]): readonly ServiceW
 
 export function frontEndWarnings(service: Service, frontEnds: readonly FrontEnd[], node: NodeFacts): ServiceWarning[] {
   const external = frontEnds.filter((frontEnd) => !isOnClusterIp(frontEnd));
-  if (external.length + service.ingress.length + service.externalIps.length === 0) return [];
+  const warnings = frontEnds.flatMap((frontEnd) => aboutSsh(frontEnd, service, node) ?? []);
+  for (const address of service.clusterIps) {
+    if (!isOnLocalNetwork(address, node)) continue;
+    if (!frontEnds.some(({ virtual, delivery }) => virtual.address === address && delivery === "bound")) continue;
+    const message = `cluster IP ${address} is on this node's network, so the node cannot reach any host that has it`;
+    warnings.push({ reason: "AddressOnLocalNetwork", message });
+  }
+  if (external.length === 0) return warnings;
   // What holds for one port of an address holds for the others.
   const addresses = new Map(external.map((frontEnd) => [`${frontEnd.kind} ${frontEnd.virtual.address}`, frontEnd]));
   const all = [...addresses.values()].flatMap((frontEnd) =>
@@ -53,23 +61,20 @@ export function frontEndWarnings(service: Service, frontEnds: readonly FrontEnd[
       (check) => check(frontEnd, service, node) ?? [],
     ),
   );
-  const listed = [
-    ...service.ingress.flatMap(({ address, mode }) => (mode === "VIP" ? address : [])),
-    ...service.externalIps,
-  ];
-  for (const address of listed.filter((each) => isUnservable(each, node))) {
-    const message = `${address} is not served: it is a loopback, link-local, multicast, broadcast or unspecified address`;
-    all.push({ reason: "AddressNotServed", message });
-  }
-  return all;
+  return warnings.concat(all);
+}
+
+/** `what` is an address, or an address and port. */
+export function notServed(what: string, reason: string): ServiceWarning {
+  return { reason: "AddressNotServed", message: `${what} is not served: it is ${reason}` };
 }
 
 type Check = (frontEnd: FrontEnd, service: Service, node: NodeFacts) => ServiceWarning | undefined;
 
-const aboutAddress: Check = ({ virtual: { address }, delivery, kind }, _service, node) => {
+const aboutAddress: Check = ({ virtual: { address }, delivery, kind }, service, node) => {
   if (delivery === "host") return undefined;
   const onlyItsPorts = "it is left unbound, and only the Service's ports are taken";
-  const protection = protectionOf(address, node);
+  const protection = protectionIn(service, address, node);
   if (protection !== undefined) {
     return { reason: "AddressLeftUnbound", message: `${address} is ${protection}: ${onlyItsPorts}` };
   }
@@ -79,6 +84,12 @@ const aboutAddress: Check = ({ virtual: { address }, delivery, kind }, _service,
     delivery === "bound" ? "it is bound here, so this node cannot reach such a host; see --never-bind" : onlyItsPorts;
   const message = `external IP ${address} is on this node's network and may belong to another host: ${effect}`;
   return { reason: "AddressOnLocalNetwork", message };
+};
+
+/** It is served, since people move sshd aside for a Git server. */
+const aboutSsh: Check = ({ virtual: { protocol, address, port }, delivery }) => {
+  if (delivery !== "host" || protocol !== "TCP" || port !== SSH_PORT) return undefined;
+  return { reason: "AddressContested", message: `${address} is this node's own, so the Service takes its SSH port` };
 };
 
 const aboutSourceRanges: Check = ({ kind, family, virtual: { address } }, { sourceRanges }, { settings }) => {

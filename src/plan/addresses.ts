@@ -1,5 +1,5 @@
 // Plans how one address is local: bound to kube-ipvs0, by a local route, or not at all.
-import { protectionOf } from "../desired/delivery.js";
+import { protectionIn } from "../desired/delivery.js";
 import type { FrontEnd } from "../desired/front-end.js";
 import { primaryOf, type NodeFacts } from "../desired/node.js";
 import type { DesiredState } from "../desired/state.js";
@@ -61,14 +61,15 @@ export function planAddress(
  * Whether an address that now gets DNAT stays local for this front end's connections, which were never translated.
  * An address that another host is known to need goes at once.
  */
-export function keepsLocal({ delivery, virtual }: FrontEnd, desired: DesiredState, observed: ObservedState): boolean {
+export function keepsLocal(frontEnd: FrontEnd, desired: DesiredState, observed: ObservedState): boolean {
+  const { delivery, virtual } = frontEnd;
   const { address } = virtual;
   if (delivery !== "dnat" || desired.makesLocal(address)) return false;
   if (observed.fwmarkRoutes.mayHave(address)) return true;
   const { node } = desired;
-  const isNeeded =
-    protectionOf(address, node) !== undefined || node.heardAddresses.includes(address) || node.nextHops.has(address);
-  return observed.mayBeLocal(address) && !isNeeded;
+  if (!observed.mayBeLocal(address) || node.heardAddresses.includes(address)) return false;
+  const service = desired.services.get(frontEnd.service)?.service;
+  return service !== undefined && protectionIn(service, address, node) === undefined;
 }
 
 /**

@@ -1,7 +1,7 @@
 /** External addresses beside the rules, routes and links of the node's other programs. */
 import t, { type Test } from "tap";
 import { enterLab } from "../../hack/lab/lab.js";
-import { ECHO_PORT, HOST_DAEMON_PORT, NETWORKS } from "../../hack/lab/topology.js";
+import { ECHO_PORT, HOST_DAEMON_PORT, IPV4, NETWORKS } from "../../hack/lab/topology.js";
 import { everyPath } from "./cases/every-path.js";
 import { forwardPolicyDrop, HOST_PROGRAMS, strictReversePath, wgQuick, WIREGUARD_MARK } from "./cases/host-programs.js";
 import { hostChanges, inEachFamily, ipOf, type HostChanges } from "./support/host-changes.js";
@@ -144,5 +144,36 @@ beside(
     await hasWeights(t, service.loadBalancer("outside"), undefined);
     await settle();
     await reaches(t, hostDaemon, [ingress]);
+  },
+);
+
+/** As Calico's links to pods are. */
+const unnumberedLink = ({ change }: HostChanges): Promise<void> =>
+  change(
+    inEachFamily((net) => `ip address delete ${net.podGateway}/${net.hostBits} dev pod-2`),
+    inEachFamily((net) => `ip address add ${net.podGateway} dev pod-2; ip route replace ${net.local2} dev pod-2`),
+  );
+
+beside(
+  "over a link with only a link-local address, the node sends from one of its own",
+  unnumberedLink,
+  async (t, stage) => {
+    const { net, made, reaches } = stage;
+    // Of its addresses, IPv6 prefers the one that has most leading bits in common with the destination.
+    const far = net === IPV4 ? net.external(60_000) : "fd00:97::1";
+    const link = await node.sh("ip -6 -o address show dev pod-2 scope link");
+    const gateway = /fe80[^/]+/.exec(link)?.[0] ?? "";
+    await node.sh(`
+    ip -n pod-2 address add ${far} dev eth0
+    ip route add ${far} dev pod-2
+    ${net === IPV4 ? "" : `ip -n pod-2 -6 route replace default via ${gateway} dev eth0`}`);
+    await node.serveEcho({ place: "pod-2", protocol: "TCP", address: far, port: ECHO_PORT });
+    const service = await made([far], { spec: { type: "NodePort" } });
+    const own = [net.node, net.podGateway, net.masqueraded, net.outsideLink];
+    for (const target of [{ from: "node", address: far, port: ECHO_PORT } as const, service.nodePort("outside")]) {
+      await reaches(t, target, [far]);
+      const [answer] = await node.probe(target);
+      t.ok(own.includes(answer?.source ?? ""), `${describe(target)} arrives from ${answer?.source}`);
+    }
   },
 );

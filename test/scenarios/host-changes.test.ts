@@ -110,3 +110,22 @@ await t.test("a bound IPv6 address is deprecated, whoever bound it, but not unde
   await node.advance(SYNC_PERIOD_MS);
   t.strictSame(deprecated(), [true, true], "that is put back like any damage");
 });
+
+await t.test("a cluster IP is not served while it is a next hop, and unbound while the host has it", async (t) => {
+  for (const semantics of ["strict", "compatible"] as const) {
+    const node = await TestNode.with([service("web", ADDRESS), slice("web", [REMOTE_1])], { settings: { semantics } });
+    const { routing, links, ipvs } = node.kernel;
+    const seen = async (): Promise<unknown[]> => {
+      await node.advance(0);
+      return [isBlocked(node), links.addresses("kube-ipvs0").length, ipvs.virtuals().length, await node.plan()];
+    };
+    routing.nextHops.add(ADDRESS);
+    t.strictSame(await seen(), [false, 0, 0, []]);
+    routing.nextHops.delete(ADDRESS);
+    t.strictSame(await seen(), [true, 1, 1, []]);
+    links.addAddress(ARRIVAL);
+    t.strictSame(await seen(), [false, 0, 1, []]);
+    await node.delete("shop/web");
+    t.strictSame(await seen(), [false, 0, 0, []]);
+  }
+});

@@ -1,39 +1,17 @@
 /** An external address that may be another host's loses only the Service's ports, by DNAT. */
-import { ECHO_PORT, HOST_DAEMON_PORT } from "../../../hack/lab/topology.js";
+import { ECHO_PORT, HOST_DAEMON_PORT, IPV4 } from "../../../hack/lab/topology.js";
 import { until } from "../../../hack/lab/wait.js";
 import { eventuallySame, SILENCE_MS } from "../support/packets.js";
 import { EXTERNAL_LOCAL, type Cases } from "../support/stage.js";
 
-export const FOREIGN_ADDRESS_CASES: Cases = {
+/** Where the node can tell that, it holds under either semantics. */
+export const NEEDED_ADDRESS_CASES: Cases = {
   async "another node's address as an external IP loses only the Service's port"(t, { net, made, reaches }) {
     const service = await made([net.local1], { spec: { externalIPs: [net.nodeB] } });
     for (const from of ["client", "node"] as const) {
       await reaches(t, service.at(net.nodeB, from), [net.local1]);
       await reaches(t, { from, address: net.nodeB, port: ECHO_PORT }, [net.nodeB]);
       await reaches(t, { from, address: net.remote1, port: ECHO_PORT }, [net.remote1]);
-    }
-  },
-
-  async "a distant host's address as an external IP loses only the Service's port"(t, stage) {
-    const { net, made, newAddress, giveToOutside, reaches, leavesAlone } = stage;
-    const address = newAddress();
-    await giveToOutside(address);
-    const service = await made([net.local1], { spec: { externalIPs: [address] } });
-    await reaches(t, service.at(address, "client"), [net.local1]);
-    await leavesAlone(t, address);
-    for (const from of ["client", "node"] as const) await reaches(t, { from, address, port: ECHO_PORT }, [address]);
-  },
-
-  async "the node answers no ARP or neighbour discovery for an address on its own network"(t, stage) {
-    const { node, net, made, reaches, getsNoAnswer } = stage;
-    const [ingress, externalIp] = [net.outsideLink.replace(/1$/, "240"), net.outsideLink.replace(/1$/, "241")];
-    const service = await made([net.local1], { ingress, spec: { externalIPs: [externalIp] } });
-    for (const address of [ingress, externalIp]) {
-      await reaches(t, service.at(address, "client"), [net.local1]);
-      await getsNoAnswer(t, service.at(address, "outside"));
-      t.match(await node.sh(`ip -n outside neighbour show ${address}`), /INCOMPLETE|FAILED/);
-      await node.sh(`ip -n outside route add ${address} via ${net.outsideLink}`);
-      await reaches(t, service.at(address, "outside"), [net.local1]);
     }
   },
 
@@ -74,7 +52,54 @@ export const FOREIGN_ADDRESS_CASES: Cases = {
     await reaches(t, service.at(net.node, "outside"), [net.local1]);
     await reaches(t, service.at(otherNode, "client"), [net.local1]);
     await leavesAlone(t, otherNode);
+    await stage.warnsOf(t, service.key, otherNode);
     await reaches(t, { from: "node", address: otherNode, port: ECHO_PORT }, [otherNode]);
+  },
+
+  async "loopback as a balancer's address leaves the host's loopback ports open"(t, { net, made, reaches, warnsOf }) {
+    const address = net === IPV4 ? "127.0.0.1" : "::1";
+    const service = await made([net.local1], { ingress: address, port: HOST_DAEMON_PORT });
+    await reaches(t, service.clusterIp("client"), [net.local1]);
+    await reaches(t, { from: "node", address, port: HOST_DAEMON_PORT }, [address]);
+    await warnsOf(t, service.key, address);
+  },
+
+  async "a cluster IP that is on one of the host's interfaces keeps the host's ports"(t, stage) {
+    const { node, net, made, reaches } = stage;
+    const target = (await made([net.local1])).clusterIp("client");
+    const { address } = target;
+    await node.sh(`ip address add ${address} dev uplink`);
+    await reaches(t, { ...target, port: HOST_DAEMON_PORT }, [address]);
+    await reaches(t, target, [net.local1]);
+    await node.sh(`ip address delete ${address}/${net.hostBits} dev uplink`);
+    await reaches(t, target, [net.local1]);
+  },
+};
+
+export const FOREIGN_ADDRESS_CASES: Cases = {
+  ...NEEDED_ADDRESS_CASES,
+
+  async "a distant host's address as an external IP loses only the Service's port"(t, stage) {
+    const { net, made, newAddress, giveToOutside, reaches, leavesAlone } = stage;
+    const address = newAddress();
+    await giveToOutside(address);
+    const service = await made([net.local1], { spec: { externalIPs: [address] } });
+    await reaches(t, service.at(address, "client"), [net.local1]);
+    await leavesAlone(t, address);
+    for (const from of ["client", "node"] as const) await reaches(t, { from, address, port: ECHO_PORT }, [address]);
+  },
+
+  async "the node answers no ARP or neighbour discovery for an address on its own network"(t, stage) {
+    const { node, net, made, reaches, getsNoAnswer } = stage;
+    const [ingress, externalIp] = [net.outsideLink.replace(/1$/, "240"), net.outsideLink.replace(/1$/, "241")];
+    const service = await made([net.local1], { ingress, spec: { externalIPs: [externalIp] } });
+    for (const address of [ingress, externalIp]) {
+      await reaches(t, service.at(address, "client"), [net.local1]);
+      await getsNoAnswer(t, service.at(address, "outside"));
+      t.match(await node.sh(`ip -n outside neighbour show ${address}`), /INCOMPLETE|FAILED/);
+      await node.sh(`ip -n outside route add ${address} via ${net.outsideLink}`);
+      await reaches(t, service.at(address, "outside"), [net.local1]);
+    }
   },
 
   async "a balancer may probe the node from its own address"(t, stage) {
