@@ -79,10 +79,36 @@ function driftBesideRules(): Promise<object> {
   });
 }
 
+/** Each spends the whole default budget, or a little more, on another product of a Service's fields. */
+const LARGEST: Record<string, Omit<Shape, "services">> = {
+  ports: { ports: 48_000, endpoints: 3 },
+  "balancer's ports": { ports: 10_000, balancers: 1, endpoints: 3 },
+  "Local balancer's ports": { ports: 8300, balancers: 1, endpoints: 3, isLocal: true },
+  "external IPs": { externalIps: 27_000, endpoints: 3 },
+  "ports by external IPs": { ports: 2000, externalIps: 2000, endpoints: 3 },
+  "Local balancer's addresses": { balancers: 27_000, endpoints: 3, isLocal: true },
+  "source ranges": { balancers: 1, sourceRanges: 119_000, endpoints: 3 },
+  "ports by source ranges": { ports: 100, balancers: 10, sourceRanges: 115, endpoints: 3 },
+  endpoints: { endpoints: 240_000 },
+  "endpoints on this node": { balancers: 1, endpoints: 93_000, isLocal: true },
+  "ports by endpoints": { ports: 100, endpoints: 2400 },
+  "external IPs by endpoints": { externalIps: 200, endpoints: 3000 },
+};
+
+async function largestServices(): Promise<object> {
+  const peakMbOf = (shape: Omit<Shape, "services">): Promise<number> =>
+    Subject.measure({ ...shape, services: 1, kernel: "forgetful" }, (subject) => subject.ask("peakMb"));
+  const plain = await peakMbOf({ endpoints: 3 });
+  const addedMb: Record<string, number> = {};
+  for (const [name, shape] of Object.entries(LARGEST)) addedMb[name] = progress(name, (await peakMbOf(shape)) - plain);
+  return { addedMb };
+}
+
 const PARTS = {
   small: () => growth(SMALL),
   large: () => growth(LARGE),
   wide: () => growth({ services: 5000, endpoints: 50 }),
+  largest: largestServices,
 
   rolling: () =>
     Subject.measure({ services: 1, endpoints: 5000 }, async (subject) => {

@@ -10,6 +10,13 @@ export interface Shape {
   /** For each Service. */
   readonly endpoints: number;
   readonly protocol?: "TCP" | "UDP";
+  readonly ports?: number;
+  /** A load balancer's addresses. Each port then has a node port too. */
+  readonly balancers?: number;
+  readonly externalIps?: number;
+  readonly sourceRanges?: number;
+  /** `externalTrafficPolicy: Local`, with every pod on this node. */
+  readonly isLocal?: boolean;
 }
 
 /** As the EndpointSlice controller packs them. */
@@ -119,24 +126,36 @@ export class SyntheticCluster {
   }
 
   private service(index: number): object {
-    const { protocol = "TCP" } = this.shape;
+    const { balancers = 0, externalIps = 0, sourceRanges = 0, isLocal } = this.shape;
     const spec = {
-      ports: [{ name: "main", protocol, port: 80, targetPort: 8080 }],
+      ports: this.ports(80).map((port, n) => ({
+        ...port,
+        targetPort: 8080 + n,
+        ...(balancers && { nodePort: 20_000 + n }),
+      })),
       selector: { app: `app-${index}` },
       clusterIP: clusterIp(index),
       clusterIPs: [clusterIp(index)],
-      type: "ClusterIP",
+      type: balancers > 0 ? "LoadBalancer" : "ClusterIP",
       sessionAffinity: "None",
       ipFamilies: ["IPv4"],
       ipFamilyPolicy: "SingleStack",
       internalTrafficPolicy: "Cluster",
+      ...(isLocal && { externalTrafficPolicy: "Local" }),
+      ...(externalIps && { externalIPs: range(externalIps).map((n) => numbered(16, n)) }),
+      ...(sourceRanges && { loadBalancerSourceRanges: range(sourceRanges).map((n) => `${numbered(32, n)}/32`) }),
     };
     const head = metadata(index, `app-${index}`, {}, Object.keys(spec));
-    return { apiVersion: "v1", kind: "Service", metadata: head, spec, status: { loadBalancer: {} } };
+    const loadBalancer = { ...(balancers && { ingress: range(balancers).map((n) => ({ ip: numbered(48, n) })) }) };
+    return { apiVersion: "v1", kind: "Service", metadata: head, spec, status: { loadBalancer } };
+  }
+
+  private ports(first: number): object[] {
+    const { protocol = "TCP", ports = 1 } = this.shape;
+    return range(ports).map((n) => ({ name: n === 0 ? "main" : `port-${n}`, protocol, port: first + n }));
   }
 
   private slice(service: number, index: number) {
-    const { protocol = "TCP" } = this.shape;
     const name = `app-${service}`;
     const pods = this.pods[service]?.slice(index * SLICE_SIZE, (index + 1) * SLICE_SIZE) ?? [];
     const body = {
@@ -145,10 +164,10 @@ export class SyntheticCluster {
         addresses: [podIp(pod)],
         conditions: { ready: true, serving: true, terminating: false },
         targetRef: { kind: "Pod", namespace: namespaceOf(service), name: `${name}-${pod}`, uid: uid(pod) },
-        nodeName: pod % NODES === 0 ? "node-a" : `node-${pod % NODES}`,
+        nodeName: this.shape.isLocal || pod % NODES === 0 ? "node-a" : `node-${pod % NODES}`,
         zone: `zone-${pod % 3}`,
       })),
-      ports: [{ name: "main", protocol, port: 8080 }],
+      ports: this.ports(8080),
     };
     const head = metadata(service, `${name}-${index}`, { "kubernetes.io/service-name": name }, Object.keys(body));
     return { apiVersion: "discovery.k8s.io/v1", kind: "EndpointSlice", metadata: head, ...body };

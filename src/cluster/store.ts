@@ -13,7 +13,8 @@ const NO_SLICES: readonly EndpointSlice[] = [];
 export class ClusterStore implements ClusterView {
   private readonly services = new Map<ServiceKey, Service>();
   private readonly slicesByName = new Map<string, EndpointSlice>();
-  private readonly slicesByService = new Map<ServiceKey, readonly EndpointSlice[]>();
+  /** A set from a change until the next read, so that listing a Service of 50,000 slices sorts them once. */
+  private readonly slicesByService = new Map<ServiceKey, readonly EndpointSlice[] | Set<EndpointSlice>>();
   private readonly listeners = new Set<(change: ClusterChange) => void>();
   private readonly unreadableBySource = new Map<string, readonly Unreadable[]>();
   private ownNode: ClusterNode | undefined;
@@ -38,7 +39,11 @@ export class ClusterStore implements ClusterView {
 
   /** In name order, whatever order they arrived in. */
   slices(key: ServiceKey): readonly EndpointSlice[] {
-    return this.slicesByService.get(key) ?? NO_SLICES;
+    const slices = this.slicesByService.get(key) ?? NO_SLICES;
+    if (!(slices instanceof Set)) return slices;
+    const sorted = [...slices].sort(byName);
+    this.slicesByService.set(key, sorted);
+    return sorted;
   }
 
   allServices(): Iterable<Service> {
@@ -74,9 +79,8 @@ export class ClusterStore implements ClusterView {
     if (old && old.serviceName !== slice.serviceName) this.deleteSlice(old.namespace, old.name);
 
     const service = ownerOf(slice);
-    const siblings = this.slicesByService.get(service)?.filter((other) => other !== old);
     this.slicesByName.set(key, slice);
-    this.slicesByService.set(service, siblings ? siblings.concat(slice).sort(byName) : [slice]);
+    this.replaceSlice(service, old, slice);
     // A trigger time that was seen before describes an earlier change, not this one.
     const triggeredAt = slice.triggeredAt === old?.triggeredAt ? undefined : slice.triggeredAt;
     this.emit({ kind: "slice", service, triggeredAt });
@@ -87,10 +91,8 @@ export class ClusterStore implements ClusterView {
     const old = this.slicesByName.get(key);
     if (!old) return;
     const service = ownerOf(old);
-    const siblings = this.slices(service).filter((other) => other !== old);
     this.slicesByName.delete(key);
-    if (siblings.length > 0) this.slicesByService.set(service, siblings);
-    else this.slicesByService.delete(service);
+    this.replaceSlice(service, old, undefined);
     this.emit({ kind: "slice", service, triggeredAt: undefined });
   }
 
@@ -111,6 +113,15 @@ export class ClusterStore implements ClusterView {
     if (equal(this.unreadableBySource.get(source) ?? [], unreadable)) return;
     this.unreadableBySource.set(source, unreadable);
     this.emit({ kind: "node" });
+  }
+
+  private replaceSlice(service: ServiceKey, old: EndpointSlice | undefined, slice: EndpointSlice | undefined): void {
+    const held = this.slicesByService.get(service);
+    const slices = held instanceof Set ? held : new Set(held);
+    if (old) slices.delete(old);
+    if (slice) slices.add(slice);
+    if (slices.size === 0) this.slicesByService.delete(service);
+    else this.slicesByService.set(service, slices.size === 1 ? [...slices] : slices);
   }
 
   private emit(change: ClusterChange): void {

@@ -64,7 +64,7 @@ export function planCleanup(observed: ObservedState, node: NodeFacts): Teardown 
       problems.push(`${editor.family} ${editor.name} chain ${chain} stays, because another program's rule jumps to it`);
     }
     for (const rule of foreign) remaining.push(rule);
-    operations.push(...editor.operations);
+    for (const operation of editor.operations) operations.push(operation);
   }
 
   for (const [set, { members }] of observed.sets) {
@@ -119,7 +119,7 @@ export function planHandback(observed: ObservedState, node: NodeFacts): Teardown
       if (isExtra(targetOf(rule))) editor.editRule("delete-rules", "delete-rule", chain, rule);
     }
     for (const chain of editor.table.keys()) if (isExtra(chain)) editor.deleteChain(chain);
-    operations.push(...editor.operations);
+    for (const operation of editor.operations) operations.push(operation);
   }
   restoreSets(observed, { operations, problems });
   return { operations: inOrder(operations), problems };

@@ -1,8 +1,9 @@
 // A pass takes a bounded share of the backlog, and fresh changes go first. These count writes, not seconds.
 import t from "tap";
 import type { EndpointSlice, Service } from "../../src/model/objects.js";
+import { sleep } from "../../src/support/clock.js";
 import { numbered, REMOTE_1, REMOTE_2, service, slice } from "../support/objects.js";
-import { TestNode } from "../support/test-node.js";
+import { SYNC_PERIOD_MS, TestNode } from "../support/test-node.js";
 
 const LIMIT = 100;
 const cart = [service("cart", "10.96.0.20"), slice("cart", [REMOTE_1])];
@@ -55,4 +56,81 @@ await t.test("fresh changes without pause do not starve the bulk", async (t) => 
   node.put(...cart, ...many.flat());
   await node.restart();
   t.ok(passes > 10 && passes < 300, `the bulk took ${passes} passes`);
+});
+
+/** Each write of this kind now takes so long, as additions do on a real kernel after mass deletes. */
+function slowDown(node: TestNode, kind: string, ms: number): void {
+  node.kernel.requests.fault = ({ name }) => (name === kind ? sleep(node.clock, ms).then(() => undefined) : undefined);
+}
+
+/** When, on the virtual clock, the cart's new endpoint is added. */
+function whenCartMoves(node: TestNode): { at: number } {
+  const moved = { at: Infinity };
+  node.kernel.requests.afterWrite = ({ write }) => {
+    if (write?.kind === "add-real" && write.real.address === REMOTE_2) moved.at = node.clock.now();
+  };
+  return moved;
+}
+
+await t.test("on a slow kernel a change still goes ahead, and a daemon that makes progress is healthy", async (t) => {
+  const node = await TestNode.with([...cart, service("big", "10.96.0.21"), slice("big", pods(128))]);
+  slowDown(node, "add-real", 30);
+  const moved = whenCartMoves(node);
+  node.put(slice("big", pods(129)));
+  const waits = [];
+  for (let second = 0; second < 70; second++) {
+    await node.advance(1000);
+    waits.push(node.clock.now() - (node.syncer.status().waitingSince ?? Infinity));
+  }
+  t.ok(Math.max(...waits) < 5000, `health saw a wait of ${Math.max(...waits)} ms`);
+  t.equal(node.weights("TCP 10.96.0.21:80")["10.128.0.0:8080"], 1, "old servers serve until all the new ones are in");
+
+  const changedAt = node.clock.now();
+  node.put(slice("cart", [REMOTE_2]));
+  await node.advance(SYNC_PERIOD_MS);
+  t.ok(moved.at - changedAt < 1000, `the change waited ${moved.at - changedAt} ms`);
+  t.strictSame(await node.plan(), []);
+});
+
+await t.test("a kernel that takes no more writes is not progress", async (t) => {
+  const node = await TestNode.with([service("big", "10.96.0.21"), slice("big", pods(128))]);
+  let added = 0;
+  node.stall(({ name }) => name === "add-real" && ++added > 1000);
+  await node.apply(slice("big", pods(129)));
+  const stalledAt = node.clock.now();
+  await node.advance(3 * SYNC_PERIOD_MS);
+  t.equal(node.syncer.status().waitingSince, stalledAt);
+});
+
+await t.test("a mass change deletes its old real servers after it has added the new ones", async (t) => {
+  const node = await TestNode.with(many.flat(), { passLimit: LIMIT });
+  const kinds: string[] = [];
+  node.kernel.requests.afterWrite = ({ name }) => void kinds.push(name);
+  await node.apply(...many.map(([{ name }]) => slice(name, [REMOTE_1])));
+  const early = kinds.slice(0, kinds.lastIndexOf("add-real")).filter((kind) => kind === "delete-real").length;
+  t.ok(early <= 10, `${early} of a thousand went before the last addition`);
+  t.strictSame(await node.plan(), []);
+});
+
+await t.test("a namespace's mass change does not hold up another's that comes with it", async (t) => {
+  const elsewhere = { namespace: "bank" };
+  const node = await TestNode.with([...many.flat(), service("cart", "10.96.0.20", elsewhere)], { passLimit: LIMIT });
+  const added: string[] = [];
+  node.kernel.requests.afterWrite = ({ write }) => void (write?.kind === "add-real" && added.push(write.real.address));
+  await node.apply(...many.map(([{ name }]) => slice(name, [REMOTE_1])), slice("cart", [REMOTE_2], elsewhere));
+  t.ok(added.slice(0, LIMIT).includes(REMOTE_2), `it was number ${added.indexOf(REMOTE_2)}`);
+});
+
+await t.test("a slow read of one virtual server holds up no other", async (t) => {
+  const node = await TestNode.with([...cart, service("big", "10.96.0.21"), slice("big", pods(128))]);
+  node.fail("add-real", { fail: "timeout" }, 1);
+  await node.apply(slice("big", pods(129)));
+  const release = node.stall(({ name }) => name === "listReals");
+  await node.advance(1000);
+  await node.apply(slice("cart", [REMOTE_1, REMOTE_2]));
+  t.strictSame(Object.keys(node.weights("TCP 10.96.0.20:80")), [`${REMOTE_1}:8080`, `${REMOTE_2}:8080`]);
+  t.equal(node.weights("TCP 10.96.0.21:80")["10.129.0.0:8080"], undefined, "the read is still out");
+  await release();
+  await node.advance(1000);
+  t.strictSame(await node.plan(), []);
 });
