@@ -32,7 +32,9 @@ async function changeUnrelatedService(node: LabNode, cluster: SyntheticCluster):
 
 export async function replaceEveryEndpoint(node: LabNode, cluster: SyntheticCluster) {
   const startedAt = now();
-  const isZero = (metric: string) => async () => (await metricOf(node, metric)) === 0;
+  const isPending = async () => (await metricOf(node, "kubeproxy_sync_proxy_rules_endpoint_changes_pending")) > 0;
+  // Each unrelated Service drains a server too, for as long as IPVS remembers the probe's connection.
+  const isDraining = async () => (await metricOf(node, "ipvs_proxy_draining_real_servers")) > changes;
   const [delaysMs, livenessMs] = [[] as number[], [] as number[]];
   let [isOver, failedProbes] = [false, 0];
   const every = async (pauseMs: number, work: () => Promise<unknown>, tookMs: number[]): Promise<void> => {
@@ -49,9 +51,9 @@ export async function replaceEveryEndpoint(node: LabNode, cluster: SyntheticClus
     if (wait > 0) await sleep(wait);
   }
   const sentSeconds = (now() - startedAt) / 1000;
-  await until("the new endpoints are in", isZero("kubeproxy_sync_proxy_rules_endpoint_changes_pending"), PATIENCE);
+  await until("the new endpoints are in", async () => !(await isPending()), PATIENCE);
   const servingSeconds = (now() - startedAt) / 1000;
-  await until("the old ones have gone", isZero("ipvs_proxy_draining_real_servers"), PATIENCE);
+  await until("the old ones have gone", async () => !(await isDraining()), PATIENCE);
   const deletedSeconds = (now() - startedAt) / 1000;
   isOver = true;
   await beside;

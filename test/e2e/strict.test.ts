@@ -1,16 +1,20 @@
 import t from "tap";
 import { enterLab } from "../../hack/lab/lab.js";
+import { IPV4 } from "../../hack/lab/topology.js";
 import { PATIENCE_MS } from "../../hack/lab/wait.js";
 import { STRICT_CASES } from "./cases/all.js";
+import { GREEDY_CASES, OVERSIZED_CASES } from "./cases/oversized.js";
 import { hasNoChanges } from "./support/commands.js";
 import { kernelChecks } from "./support/kernel.js";
 import { eventuallySame } from "./support/packets.js";
-import { play } from "./support/stage.js";
+import { play, stageFor } from "./support/stage.js";
 
 const lab = await enterLab();
 const proxy = await lab.startProxy();
 
-await play(t, lab, proxy, "strict", STRICT_CASES);
+await play(t, lab, proxy, "strict", { ...STRICT_CASES, ...GREEDY_CASES });
+for (const [name, body] of Object.entries(OVERSIZED_CASES))
+  await t.test(name, (t) => body(t, stageFor(lab, proxy, IPV4)));
 
 t.test("only cluster IPs are bound", async (t) => {
   const { items } = await lab.api.request<{ items: { spec: { clusterIPs: string[] } }[] }>("GET", "/api/v1/services");
