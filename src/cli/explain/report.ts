@@ -4,6 +4,7 @@ import { judge, matchingPort, type Reach, type Verdict } from "../../desired/end
 import type { FrontEnd, FrontEndKind } from "../../desired/front-end.js";
 import { EXTERNAL_IPS_FORBIDDEN, gatedService, hidesExternalIps } from "../../desired/gates.js";
 import type { Cause } from "../../desired/netfilter.js";
+import type { NodeFacts } from "../../desired/node.js";
 import { printRule } from "../../desired/rule.js";
 import type { DesiredService, HealthCheck } from "../../desired/service.js";
 import type { DesiredState } from "../../desired/state.js";
@@ -13,7 +14,6 @@ import { familyOf, type Address, type Cidr } from "../../model/address.js";
 import { virtualKey, type RealKey, type VirtualId, type VirtualKey } from "../../model/ipvs.js";
 import type { EndpointSlice, Service, ServiceKey, TrafficPolicy } from "../../model/objects.js";
 import { serviceKey } from "../../model/objects.js";
-import type { FeatureGates } from "../../model/settings.js";
 import { changesOf } from "../../print/changes.js";
 import { firstUnmet, firstUnmetOf } from "../../plan/conditions.js";
 import type { Operation } from "../../plan/operation.js";
@@ -92,6 +92,8 @@ export interface SourceReport {
   readonly destinations: readonly { readonly endpoint: RealKey; readonly masqueradedBy: RuleReport | null }[];
 }
 
+const REFUSED = "it is refused, and a warning says why";
+
 export function explainService(subject: Subject, seen: Inspection, source: Address | undefined): ServiceReport {
   const { desired, cluster, operations } = seen;
   const { service, skipped, healthCheck } = subject.desired;
@@ -120,7 +122,7 @@ export function explainService(subject: Subject, seen: Inspection, source: Addre
     type: service.type,
     skipped: skipped ?? null,
     warnings: desired.warningsOf(key),
-    unserved: skipped === undefined ? unserved(subject.desired, desired.node.settings.featureGates) : [],
+    unserved: skipped === undefined ? unserved(subject.desired, desired.node) : [],
     sourceRanges: service.sourceRanges,
     healthCheck: healthCheck ?? null,
     frontEnds: subject.frontEnds.map(explainFrontEnd),
@@ -147,22 +149,29 @@ function dnatTarget({ rules }: FrontEnd, role: "dnat" | "inCluster"): VirtualKey
   return rules.find(({ dnat }) => dnat?.set.role === role)?.dnat?.target;
 }
 
-function unserved({ service, frontEnds }: DesiredService, gates: FeatureGates): string[] {
+function unserved({ service, frontEnds }: DesiredService, node: NodeFacts): string[] {
+  const gates = node.settings.featureGates;
   const served = new Set(frontEnds.map(({ virtual }) => virtual.address));
+  const families = new Set(service.clusterIps.map(familyOf).filter((family) => node.families.includes(family)));
   const { ingress } = gatedService(service, gates);
   const proxied = new Set(ingress.filter(({ mode }) => mode === "Proxy").map(({ address }) => address));
-  const addresses = [...service.clusterIps, ...ingress.map(({ address }) => address), ...service.externalIps];
-  const nodePorts = service.ports.map(({ nodePort }) => nodePort).filter((port) => port !== 0);
+  const addresses = new Set([...service.clusterIps, ...ingress.map(({ address }) => address), ...service.externalIps]);
   const forbidden = new Set(hidesExternalIps(service, gates) ? service.externalIps : []);
   const why = (address: Address): string => {
     if (forbidden.has(address)) return EXTERNAL_IPS_FORBIDDEN;
-    return proxied.has(address) ? "its ipMode is Proxy" : "this node has no front end of its family for the Service";
+    if (proxied.has(address)) return "its ipMode is Proxy";
+    return families.has(familyOf(address)) ? REFUSED : "this node has no front end of its family for the Service";
   };
+  const servedPorts = new Set(frontEnds.map(({ virtual }) => virtual.port));
+  const takesNodePorts = node.nodePortAddresses.some((address) => families.has(familyOf(address)));
   return [
-    ...addresses.filter((address) => !served.has(address)).map((address) => `${address}: ${why(address)}`),
-    ...nodePorts
-      .filter((port) => !frontEnds.some(({ virtual }) => virtual.port === port))
-      .map((port) => `node port ${port}: no address of this node takes node ports`),
+    ...[...addresses].filter((address) => !served.has(address)).map((address) => `${address}: ${why(address)}`),
+    ...service.ports
+      .filter(({ nodePort }) => nodePort !== 0 && !servedPorts.has(nodePort))
+      .map(
+        ({ nodePort }) =>
+          `node port ${nodePort}: ${takesNodePorts ? REFUSED : "no address of this node takes node ports"}`,
+      ),
   ];
 }
 
