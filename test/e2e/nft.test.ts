@@ -1,6 +1,7 @@
 /** The cases that between them use every kind of rule, on the nft back end and a newer kernel. */
 import t from "tap";
 import { enterLab } from "../../hack/lab/lab.js";
+import type { NodeProcess } from "../../hack/lab/process.js";
 import { IPV4 } from "../../hack/lab/topology.js";
 import { PATIENCE_MS } from "../../hack/lab/wait.js";
 import { STRICT_CASES } from "./cases/all.js";
@@ -25,7 +26,11 @@ const cases = Object.entries(STRICT_CASES).filter(([name]) => CHOSEN.some((patte
 const lab = await enterLab({ kernel: "qemu", tools: ["kube-proxy"] });
 
 // Starting a program takes long under emulation, so the one daemon follows kube-proxy and plays the cases.
-const strict = await takeOver(t, lab, { mode: "nftables", networks: [IPV4], pauseMs: EMULATED_PAUSE_MS });
+let running: NodeProcess | undefined;
+await t.test("it takes over from kube-proxy's nftables mode under traffic", async (t) => {
+  running = await takeOver(t, lab, { mode: "nftables", networks: [IPV4], pauseMs: EMULATED_PAUSE_MS / 2 });
+});
+const strict = running ?? (await lab.startProxy());
 await play(t, lab, strict, "strict", Object.fromEntries(cases));
 
 t.test("strict rules read back as written", async (t) => {
