@@ -48,6 +48,7 @@ const ON_REQUEST = [
   "nft-upgrade",
   "versions",
   "other-modes",
+  "nft-other-modes",
   "nft-neighbours",
 ].map((name) => `test/e2e/${name}.test.ts`);
 

@@ -3,6 +3,7 @@ import { count } from "../print/changes.js";
 import { escapeControls } from "../support/text.js";
 import { preview } from "../preview/preview.js";
 import { settingsFor, type Command } from "./command.js";
+import { checkAffinity } from "./doctor/affinity.js";
 import { checkCluster } from "./doctor/cluster.js";
 import { attempt, skipped, type Finding } from "./doctor/finding.js";
 import { checkFirewall } from "./doctor/firewall.js";
@@ -37,6 +38,7 @@ export const command: Command = {
         return [
           ...(await checkPlan(seen, node, config)),
           ...(await checkIpv6Forwarding(seen, node)),
+          ...checkAffinity(seen.desired),
           ...(await attempt("firewall", () => checkFirewall(seen, node))),
         ];
       };

@@ -58,10 +58,6 @@ async function remove(kernel: Kernel, signal: AbortSignal): Promise<number> {
   ]);
   const plans = kernel.families.map((family) => planOtherModeRemoval(observed.rules, family));
   let writes = 0;
-  for (const family of observed.rules.nftablesMode) {
-    await kernel.nftables?.deleteTable({ family, name: "kube-proxy" });
-    writes++;
-  }
   for (const batch of plans.flatMap((plan) => [...batchesOf(plan, WRITES_PER_TRANSACTION)])) {
     if (signal.aborted) break;
     await applyPlan(kernel, batch);

@@ -26,6 +26,7 @@ function toWrite(operation: Operation, state: Prerequisites): Unmet {
   switch (operation.kind) {
     case "create-device":
     case "delete-device":
+    case "delete-table":
     case "create-set":
     case "resize-set":
     case "update-virtual":

@@ -154,7 +154,7 @@ export class ObservedState {
     } else if (operation.kind === "add-local-route" || operation.kind === "delete-local-route") {
       const routes = operation.table === LOCAL_TABLE ? this.routed : this.fwmarkRoutes;
       routes.set(operation.address, presence(operation.kind === "add-local-route"));
-    } else if (acknowledged && operation.facility !== "iptables") {
+    } else if (acknowledged && operation.facility !== "iptables" && operation.facility !== "nftables") {
       // After a failure, the drift scan that follows settles these.
       this.sharedRevision++;
       if (operation.facility === "links") this.hasDevice = operation.kind === "create-device";

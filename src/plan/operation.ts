@@ -1,5 +1,6 @@
 import type { Entry } from "../desired/scope.js";
 import { KNOWN_SETS, type KnownSet } from "../desired/sets.js";
+import type { Family } from "../model/address.js";
 import type { Member, SetSpec } from "../model/ipset.js";
 import type { Rule } from "../model/iptables.js";
 import type { RealKey, RealServer, RealStatus, VirtualId, VirtualKey, VirtualServer } from "../model/ipvs.js";
@@ -90,8 +91,16 @@ type LinkChange = LinkWrite &
   };
 type RoutingChange = Exclude<RoutingWrite, { kind: "add-mark-rule" }> & Draining & { readonly facility: "routing" };
 
+/** The table of kube-proxy's nftables mode. */
+interface TableChange {
+  readonly facility: "nftables";
+  readonly kind: "delete-table";
+  readonly family: Family;
+  readonly table: string;
+}
+
 /** A write, with what a reader of the plan needs to know about it. */
-export type Operation = (IpvsChange | SetChange | RuleChange | LinkChange | RoutingChange) & {
+export type Operation = (IpvsChange | SetChange | RuleChange | LinkChange | RoutingChange | TableChange) & {
   readonly step: Step;
   /** Absent for what all Services share, and for leftovers that none claims. */
   readonly service: ServiceKey | undefined;
@@ -106,6 +115,7 @@ export function entryOf(operation: Operation): Entry {
     case "ipvs":
       return { kind: "virtual", key: operation.key };
     case "iptables":
+    case "nftables":
       return { kind: "rules", family: operation.family };
     case "ipset": {
       if (operation.kind !== "add-member" && operation.kind !== "delete-member") return { kind: "shared" };

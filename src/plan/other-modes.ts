@@ -66,7 +66,10 @@ export function planOverlap(editor: TableEditor, nftablesMode: readonly Family[]
 export function planOtherModeRemoval(rules: ObservedRules, family: Family): Operation[] {
   const dispatch = rules.table(family, "nat")?.get(SERVICES_CHAIN);
   if (dispatch === undefined || isIptablesModeDispatch(dispatch)) return [];
-  const tables: Operation[] = [];
+  const removal = { facility: "nftables", kind: "delete-table", step: "delete-rules", service: undefined } as const;
+  const tables: Operation[] = rules.nftablesMode.includes(family)
+    ? [{ ...removal, family, table: NFTABLES_MODE_TABLE }]
+    : [];
   return tables.concat(
     ...IPTABLES_MODE_TABLES.map((name) => {
       const editor = new TableEditor(family, name, rules.table(family, name) ?? new Map());

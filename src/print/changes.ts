@@ -92,6 +92,8 @@ export function changesOf(operation: Operation): Change[] {
       return remove(ruleText(operation, operation.rule));
     case "delete-chain":
       return remove(`chain ${chainText(operation)}`);
+    case "delete-table":
+      return remove(`nftables table ${operation.family} ${operation.table}`);
     case "set-chain":
       return chainChanges(operation, operation.from, operation.rules);
   }

@@ -109,6 +109,8 @@ function detailsOf(operation: Operation): object {
     case "insert-rule":
     case "delete-rule":
       return { ...chainJson(operation), rule: operation.rule };
+    case "delete-table":
+      return { family: operation.family, table: operation.table };
     case "set-chain":
       return { ...chainJson(operation), from: operation.from ?? null, to: operation.rules };
     case "delete-chain":

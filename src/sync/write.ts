@@ -42,6 +42,14 @@ export async function write(kernel: Kernel, operations: readonly Operation[]): P
   const senders: { [Kind in Facility]: (batch: OperationOf<Kind>[]) => Promise<void> } = {
     links: (batch) => send(batch, (writes) => kernel.links.apply(writes)),
     routing: (batch) => send(batch, (writes) => kernel.routing.apply(writes)),
+    async nftables(batch) {
+      for (const each of batch) {
+        await send([each], async () => {
+          await kernel.nftables?.deleteTable({ family: each.family, name: each.table });
+          return [];
+        });
+      }
+    },
     iptables: (batch) => send(batch, (writes) => kernel.iptables.apply(writes).then(() => [])),
     async ipset(batch) {
       await send(

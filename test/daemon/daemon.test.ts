@@ -347,6 +347,14 @@ t.test("the nftables mode's table goes once ours serve, and a refusal is reporte
   t.strictSame(kernel.nftables.tables, [{ family: "IPv4", name: "firewall" }]);
 });
 
+t.test("the nftables mode's table stays in a family that we cannot serve", async (t) => {
+  const kernel = new FakeKernel({ families: ["IPv4"] });
+  kernel.nftables.tables.push({ family: "IPv4", name: "kube-proxy" }, { family: "IPv6", name: "kube-proxy" });
+  const daemon = await start(t, { kernel });
+  await daemon.eventually(() => daemon.logged().includes("Removed the old rules"));
+  t.strictSame(kernel.nftables.tables, [{ family: "IPv6", name: "kube-proxy" }]);
+});
+
 t.test("start-up requests that time out are tried again", async (t) => {
   const kernel = new FakeKernel();
   const slow = new Set(["listVirtuals", "add-virtual", "delete-virtual", "getTimeouts", "setTimeouts"]);

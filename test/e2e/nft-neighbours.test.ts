@@ -1,29 +1,20 @@
-/** On the nft back end: kube-proxy's other modes, and programs that write nftables rules of their own. */
+/** Programs that write nftables rules of their own, beside the nft back end. */
 import t from "tap";
 import { enterLab } from "../../hack/lab/lab.js";
 import { IPV4 } from "../../hack/lab/topology.js";
 import { PATIENCE_MS } from "../../hack/lab/wait.js";
-import { giveBack, takeOver } from "./cases/other-modes.js";
-import { EMULATED_PAUSE_MS } from "./cases/swaps.js";
+import { firewalld, TAILSCALE } from "../support/neighbour-rules.js";
 import { hasNoChanges, succeeds } from "./support/commands.js";
 import { lines } from "./support/kernel.js";
-import { firewalld, TAILSCALE } from "../support/neighbour-rules.js";
 import { packetChecks } from "./support/packets.js";
 import { newAddressIn } from "./support/stage.js";
 
-const lab = await enterLab({ kernel: "qemu", tools: ["kube-proxy"], limitSeconds: 1500 });
+const lab = await enterLab({ kernel: "qemu", tools: ["kube-proxy"] });
 const { reaches, getsNoAnswer } = packetChecks(lab);
 
 async function nft(rules: string): Promise<void> {
   await lab.node.writeFile("/run/rules.nft", `${rules}\n`);
   await lab.node.sh("nft -f /run/rules.nft");
-}
-
-for (const mode of ["nftables", "iptables"] as const) {
-  t.test(`from the ${mode} mode with no pod range, and back`, async (t) => {
-    const extent = { networks: [IPV4], pauseMs: EMULATED_PAUSE_MS / 4 };
-    await giveBack(t, lab, await takeOver(t, lab, { mode, withoutPodRange: true, ...extent }), mode);
-  });
 }
 
 t.test("beside native rules", async (t) => {
@@ -39,7 +30,11 @@ t.test("beside native rules", async (t) => {
     (chain) => `insert rule ip ${chain} ct mark 0x77 counter accept comment "ts-mark"`,
   );
   await nft(TAILSCALE);
-  const proxy = await lab.startProxy("--ipvs-sync-period 10s");
+  const kubeProxy = await lab.launchProxy("", "kube-proxy --proxy-mode iptables");
+  await lab.answers(kubeProxy, web.clusterIp("client"));
+  await kubeProxy.stop();
+  const proxy = await lab.launchProxy("--ipvs-sync-period 10s");
+  await lab.ready(proxy);
   await proxy.logOnceMatching(/Removed the old rules/);
   await servesAll();
   await nft(marks.join("\n"));

@@ -1,4 +1,4 @@
-// Taking over from kube-proxy's iptables mode. The end-to-end tests have the packets.
+// Taking over from kube-proxy's iptables and nftables modes. The end-to-end tests have the packets.
 import t from "tap";
 import { checkOtherModes } from "../../src/cli/doctor/traps.js";
 import { removeOtherModes } from "../../src/daemon/leftovers.js";
@@ -85,6 +85,15 @@ await t.test("the old rules decide until ours serve, and then nothing of them is
   t.strictSame(await node.plan(), []);
   await node.advance(2 * SYNC_PERIOD_MS);
   t.strictSame([node.failures, node.drift], [[], []]);
+});
+
+await t.test("diff shows that the nftables mode's table goes", async (t) => {
+  const node = nodeWith();
+  node.kernel.nftables.tables.push({ family: "IPv4", name: "kube-proxy" }, { family: "IPv4", name: "firewall" });
+  t.strictSame(
+    (await node.plan()).filter((line) => line.includes("nftables")),
+    ["(shared by all Services): - nftables table IPv4 kube-proxy"],
+  );
 });
 
 await t.test("a Service that we cannot serve keeps them, but only for a while", async (t) => {
