@@ -148,7 +148,8 @@ export class Prerequisites {
     return firstOf(this.observed.virtualsAt(address), (held) => {
       const isLeftover =
         !this.desired.frontEnd(held.key) && this.isOurs(held) && !this.observed.isSparePort(held.virtual);
-      return unless(!isLeftover, "removal", held.key);
+      // One that an unreadable object may own stays, with its source ranges, so waiting for it would never end.
+      return unless(!isLeftover || !!this.observed.unclaimed.ownerOfVirtual(held.key), "removal", held.key);
     });
   }
 

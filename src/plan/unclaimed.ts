@@ -32,7 +32,12 @@ export class Unclaimed {
   /** What may own this virtual server; or with no key, any. */
   ownerOfVirtual(key?: VirtualKey): Unreadable | undefined {
     const isUnclaimed = key === undefined ? this.virtuals.size > 0 : this.virtuals.has(key);
-    return isUnclaimed ? this.unreadable.find(({ hides }) => hides !== "endpoints") : undefined;
+    if (!isUnclaimed) return undefined;
+    // A Service has a spare port only while its endpoints call for one.
+    const virtual = key === undefined ? undefined : this.observed.virtuals.get(key)?.virtual;
+    return this.unreadable.find(
+      ({ hides }) => hides !== "endpoints" || (virtual && this.observed.isSparePort(virtual)),
+    );
   }
 
   /** What may own this real server of a readable Service. */

@@ -1,10 +1,13 @@
 // Restarts at which some objects cannot be read. Only a clean read removes anything.
+import fc from "fast-check";
 import t from "tap";
+import { deepStrictEqual } from "node:assert";
 import { readManifests } from "../../src/cluster/manifests/read.js";
 import { ClusterStore } from "../../src/cluster/store.js";
 import type { Unreadable } from "../../src/model/objects.js";
+import { keyOf, NEVER_BIND, pods, serviceOf, slicesOf, spec } from "../simulation/history.js";
 import { dump } from "../support/fake-traffic.js";
-import { LOCAL_1, LOCAL_2, OUTSIDE, REMOTE_1, REMOTE_2, service, slice } from "../support/objects.js";
+import { LOCAL_1, LOCAL_2, NODE_IP, OUTSIDE, POD, REMOTE_1, REMOTE_2, service, slice } from "../support/objects.js";
 import { SYNC_PERIOD_MS, TestNode } from "../support/test-node.js";
 
 const FILE: Unreadable = { name: "a.yaml", problem: "a.yaml: line 1", hides: "anything" };
@@ -120,3 +123,54 @@ t.test("one of two slices is unreadable", async (t) => {
     t.equal(node.kernel.requests.total().writes, 0);
   }
 });
+
+t.test(
+  "beside neighbours that share its addresses and pods, and change, every packet goes where it would have",
+  async (t) => {
+    const version = fc.record({ spec, pods, weight: fc.constantFrom(undefined, 0, 5) });
+    const cases = fc.record({
+      settings: fc.constantFrom({ semantics: "compatible" as const }, {}, { neverBind: NEVER_BIND }),
+      lost: fc.constantFrom("service", "slices", "both"),
+      first: fc.tuple(version, version, version),
+      later: fc.array(fc.tuple(fc.constantFrom(1, 2), fc.option(version)), { maxLength: 3 }),
+    });
+    const objectsOf = (slot: number, each: typeof version extends fc.Arbitrary<infer T> ? T : never) => [
+      serviceOf(slot, each.spec, slot),
+      ...slicesOf(slot, each.pods, each.weight),
+    ];
+    const changesOn = async (on: TestNode) => (await on.plan()).map((line) => line.slice(line.indexOf(": ")));
+    const property = fc.asyncProperty(cases, async ({ settings, lost, first, later }) => {
+      const objects = first.flatMap((each, slot) => objectsOf(slot, each));
+      const [node, whole] = [await TestNode.with(objects, { settings }), await TestNode.with(objects, { settings })];
+      const keysOf = (slot: number): string[] =>
+        whole.syncer.desired.services.get(keyOf(slot))?.frontEnds.map(({ key }) => key) ?? [];
+      const compare = async (): Promise<void> => {
+        // Nothing tells a readable Service that an unreadable one has the better claim.
+        fc.pre(![1, 2].flatMap(keysOf).some((key) => keysOf(0).includes(key)));
+        const paths = (on: TestNode): string[] =>
+          [0, 1, 2]
+            .flatMap(keysOf)
+            .filter((key) => !key.includes("["))
+            .flatMap((key) =>
+              [OUTSIDE, "198.51.100.200", POD, NODE_IP].map((from) => `${from} ${key} ${on.connect(from, key).join()}`),
+            );
+        deepStrictEqual(paths(node), paths(whole));
+        const draining = await changesOn(whole);
+        deepStrictEqual([(await changesOn(node)).filter((line) => !draining.includes(line)), node.failures], [[], []]);
+      };
+      const hides = lost === "both" ? "anything" : lost === "service" ? "front-ends" : "endpoints";
+      await restartWith(node, [{ ...FILE, hides, service: keyOf(0) }], (store) => {
+        if (lost !== "slices") store.deleteService(keyOf(0));
+        if (lost !== "service") for (const each of store.slices(keyOf(0))) store.deleteSlice(each.namespace, each.name);
+      });
+      await compare();
+      for (const [slot, each] of later) {
+        for (const on of [node, whole]) await (each ? on.apply(...objectsOf(slot, each)) : on.delete(keyOf(slot)));
+        await compare();
+      }
+      await mend(node, ...objectsOf(0, first[0]));
+      await compare();
+    });
+    await t.resolves(fc.assert(property, { seed: 1, numRuns: 40 }));
+  },
+);
