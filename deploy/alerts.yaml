@@ -42,6 +42,13 @@ groups:
         annotations:
           summary: The {{ $labels.resource }} on {{ $labels.instance }} are {{ $value | humanizeDuration }} old.
           description: The node serves the last objects it knew. Run `ipvs-proxy doctor` there to check API access.
+      - alert: IpvsProxyObjectsUnreadable
+        expr: ipvs_proxy_unreadable_objects > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: ipvs-proxy on {{ $labels.instance }} cannot read {{ $value }} objects or files.
+          description: What they own is served as it was. The log names each mistake.
       - alert: IpvsProxyObjectsFailing
         expr: ipvs_proxy_failing_objects > 0
         for: 10m

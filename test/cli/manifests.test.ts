@@ -37,6 +37,7 @@ t.test("they plan as the daemon does, and say what they could not read", async (
     stderr: /skipped .*cluster.yaml: Service shop\/db: spec.loadBalancerSourceRange: .*\d+ writes withheld/s,
   });
   t.match(cli("explain", "shop/web"), { status: 0, stdout: /EndpointSlice shop\/web\S* to be readable/ });
+  t.match(cli("explain", "198.18.0.82:5432").stderr, /which stays until Service shop\/db can be read/);
   t.notMatch(cli("status").stdout, /leftover|foreign/);
   t.match(cli("doctor"), { status: 1, stdout: /manifests.*loadBalancerSourceRange:/ });
   t.match(cli("explain", "shop/db"), {

@@ -36,6 +36,21 @@ async function examples(t: Test): Promise<{ args: string[]; edit: () => void }> 
   };
 }
 
+t.test("a broken file is logged and counted until it is mended, and the others are served", async (t) => {
+  const directory = t.testdir({ "bad.yaml": "kind: [", "web.json": JSON.stringify(rawService("web")) });
+  const { output } = launch(t, "-f", directory, ...ANY_PORTS);
+  await until(() => output.stderr.includes("Ready") && output.stdout.includes("+ virtual TCP 10.96.0.20:80"));
+  const count = async () =>
+    /^ipvs_proxy_unreadable_objects (\d+)/m.exec(
+      (await request(portIn(output.stderr, "metrics"), "/metrics")).body,
+    )?.[1];
+  t.match(output.stderr, /ERROR Cannot read a manifest.*bad.yaml: line \d/);
+  t.equal(await count(), "1");
+  writeFileSync(join(directory, "bad.yaml"), "kind: List");
+  await until(() => output.stderr.includes("Every manifest can be read again"));
+  t.equal(await count(), "0");
+});
+
 t.test("the daemon prints what it programs, follows an edit, and stops when told", async (t) => {
   const { args, edit } = await examples(t);
   const { child, output, ended } = launch(t, ...args, "--logging-format=json");

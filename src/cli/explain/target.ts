@@ -57,6 +57,8 @@ function nearMisses({ address, port }: Socket, keys: readonly string[], seen: Pr
   const misses = keys
     .filter((key) => seen.observed.virtuals.has(key))
     .map((key) => {
+      const owner = seen.observed.unclaimed.ownerOfVirtual(key);
+      if (owner) return `the kernel has ${key}, which stays until ${owner.name} can be read`;
       const isLeftover = seen.operations.some((each) => each.kind === "delete-virtual" && each.key === key);
       return `the kernel has ${key}, ${isLeftover ? "a leftover that the daemon would remove" : "which is not ours"}`;
     });

@@ -176,6 +176,12 @@ export class Metrics {
         Number(configChanged),
       ),
       metric("ipvs_proxy_failing_objects", "gauge", "Objects whose last write failed.", status?.failingObjects ?? 0),
+      metric(
+        "ipvs_proxy_unreadable_objects",
+        "gauge",
+        "Objects, files and folders that cannot be read.",
+        this.cluster.unreadable?.length ?? 0,
+      ),
       metric("ipvs_proxy_blocked_services", "gauge", "Services with a write that waits for a condition.", blocked),
       metric("ipvs_proxy_draining_real_servers", "gauge", "Real servers at weight 0.", status?.drainingServers ?? 0),
       metric("ipvs_proxy_watch_age_seconds", "gauge", "Time since the resource was last known to be current.", ages),
