@@ -113,6 +113,7 @@ export class DriftChecks {
       const repairs = wasRight && revision === desired.rulesRevision ? planRules(desired, observed, family).length : 0;
       if (repairs > 0) this.observer.driftFound?.("iptables", repairs);
     };
-    await Promise.all(workers.map(check));
+    // Where a read outlasts the period, starting another would discard each before any rule could be written.
+    await Promise.all(workers.filter(({ isReading }) => !isReading).map(check));
   }
 }

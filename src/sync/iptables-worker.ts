@@ -25,7 +25,7 @@ export class IptablesWorker {
   /** The last plan had nothing for it. */
   isDone = false;
   /** It is `planned` from when a plan is made until the tables may have changed. */
-  private state: "idle" | "planned" | "busy" = "idle";
+  private state: "idle" | "planned" | "reading" | "writing" = "idle";
   private stopped = false;
   /** Read since the last failed write, which may have landed: repeating it blindly would double a jump. */
   private readonly known = new Set<TableName>();
@@ -45,7 +45,11 @@ export class IptablesWorker {
   ) {}
 
   get isBusy(): boolean {
-    return this.state === "busy";
+    return this.isReading || this.state === "writing";
+  }
+
+  get isReading(): boolean {
+    return this.state === "reading";
   }
 
   get isFailing(): boolean {
@@ -119,7 +123,7 @@ export class IptablesWorker {
   }
 
   private async run(writes: readonly Operation[], job: () => Promise<KernelError | undefined>): Promise<void> {
-    this.state = "busy";
+    this.state = writes.length > 0 ? "writing" : "reading";
     this.waitingSince ??= this.clock.now();
     const error = await job();
     if (this.stopped) return;

@@ -1,5 +1,6 @@
 import t from "tap";
 import type { FakeRequest } from "../../src/kernel/fake-requests.js";
+import { sleep } from "../../src/support/clock.js";
 import { damageWrites, foreignState, foreignWrites } from "../simulation/outsiders.js";
 import { DAMAGE } from "../simulation/history.js";
 import { dump } from "../support/fake-traffic.js";
@@ -222,6 +223,21 @@ await t.test("a drift check that ends in the middle of a long pass is still acte
   node.store.putNode({ ...NODE, zone: "zone-b" });
   for (let turns = 0; turns < 3; turns++) await node.advance(0);
   t.ok(node.kernel.ipvs.virtual("TCP 10.100.0.1:80"));
+});
+
+await t.test("rules are repaired even if reading them takes longer than the sync period", async (t) => {
+  const node = await TestNode.with(web);
+  const before = await dump(node.kernel);
+  node.kernel.applyNow([{ kind: "set-chain", family: "IPv4", table: "nat", chain: "KUBE-POSTROUTING", rules: [] }]);
+  const readTable = node.kernel.iptables.readTable.bind(node.kernel.iptables);
+  node.kernel.iptables.readTable = async (family, table) => {
+    await sleep(node.clock, (table === "nat" ? 2.5 : 1.25) * SYNC_PERIOD_MS, new AbortController().signal);
+    return readTable(family, table);
+  };
+  await node.advance(8 * SYNC_PERIOD_MS);
+  node.kernel.iptables.readTable = readTable;
+  t.strictSame(await dump(node.kernel), before);
+  t.equal(node.drift.length, 1, "and the damage is counted once");
 });
 
 await t.test("a hung iptables-save does not hold up the repair of IPVS", async (t) => {
