@@ -82,7 +82,7 @@ export function planFrontEnd(
   }
   for (const operation of drained) operations.push(operation);
 
-  for (const each of held ? departingReals(frontEnd, held) : []) {
+  for (const each of held ? departingReals(frontEnd, held).sort(trafficFirst) : []) {
     if (operations.length >= end) return;
     const { real: from } = each;
     const action = departureOf(virtual.protocol, each, overdue(key, each.key));
@@ -132,7 +132,7 @@ export function planRemoval(
   return { facility, kind: "delete-virtual", step, service, key, virtual, reals, connections };
 }
 
-/** The real servers that the kernel holds and the front end no longer selects. Those that get traffic come first. */
+/** The real servers that the kernel holds and the front end no longer selects. */
 export function departingReals(frontEnd: FrontEnd, held: ObservedVirtual): Departing[] {
   if (countDeparting(frontEnd, held) === 0) return [];
   const states = new Map<RealKey, EndpointState | "selected">();
@@ -144,7 +144,11 @@ export function departingReals(frontEnd: FrontEnd, held: ObservedVirtual): Depar
     const state = states.get(key) ?? "gone";
     if (state !== "selected") departing.push({ key, real, state });
   }
-  return departing.sort((a, b) => Number(b.real.weight > 0) - Number(a.real.weight > 0) || (a.key < b.key ? -1 : 1));
+  return departing;
+}
+
+function trafficFirst(a: Departing, b: Departing): number {
+  return Number(b.real.weight > 0) - Number(a.real.weight > 0) || (a.key < b.key ? -1 : 1);
 }
 
 function departureOf(

@@ -9,6 +9,7 @@ export interface Share {
   readonly load: "light" | "behind" | "draining";
 }
 
+const SHORT_PASS = 1 / 5;
 /** Bulk that never ends must not keep drained servers for ever. */
 const MOST_PASSES_WITHOUT_DRAINS = 200;
 
@@ -40,9 +41,10 @@ export class Backlog {
     return !this.current.isEmpty;
   }
 
-  /** Up to the limit of fresh changes, and as much again of bulk, so that neither starves. */
+  /** As much of bulk as of fresh changes, so that neither starves. While changes come, passes are short. */
   take(): Share {
-    const { fresh, drains, limit, costOf } = this;
+    const { fresh, drains, costOf } = this;
+    const limit = fresh.virtuals.size > 0 ? this.limit * SHORT_PASS : this.limit;
     const scope = new Scope();
     inTurns(fresh, costOf).moveTo(scope, limit, costOf);
     fresh.moveTo(this.bulk);

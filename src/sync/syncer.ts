@@ -42,6 +42,7 @@ export interface SyncerOptions {
 
 /** A Service and its slice arrive a moment apart, and neither should wait. */
 const BURST = 2;
+const LONGEST_CATCH_UP_MS = 250;
 const SERVICES_PER_YIELD = 500;
 
 export class Syncer {
@@ -224,13 +225,21 @@ export class Syncer {
   }
 
   private async run(): Promise<void> {
-    // Yielding lets the events that have already arrived join the pass.
-    await this.clock.yieldToEventLoop();
+    await this.catchUp();
     while (this.passWanted && !this.stopped) {
       await this.pass(false);
-      await this.clock.yieldToEventLoop();
+      await this.catchUp();
     }
     this.loop = undefined;
+  }
+
+  /** Lets the events that have already arrived join the pass. In a watch, a small change may be queued behind a flood. */
+  private async catchUp(): Promise<void> {
+    const deadline = this.clock.now() + LONGEST_CATCH_UP_MS;
+    for (let heard = -1; heard < this.dirty.size && this.clock.now() < deadline;) {
+      heard = this.dirty.size;
+      await this.clock.yieldToEventLoop();
+    }
   }
 
   private async pass(isFirst: boolean): Promise<void> {

@@ -134,3 +134,13 @@ await t.test("a slow read of one virtual server holds up no other", async (t) =>
   await node.advance(1000);
   t.strictSame(await node.plan(), []);
 });
+
+await t.test("a change that is queued behind a flood in the watch does not wait for the flood's writes", async (t) => {
+  const node = await TestNode.with([...cart, ...many.flat()], { passLimit: LIMIT });
+  const watch = [...many.map(([{ name }]) => slice(name, [REMOTE_1])), slice("cart", [REMOTE_1, REMOTE_2])];
+  node.clock.yieldToEventLoop = async () => node.put(...watch.splice(0, 10));
+  const added: string[] = [];
+  node.kernel.requests.afterWrite = ({ write }) => void (write?.kind === "add-real" && added.push(write.real.address));
+  await node.apply(...watch.splice(0, 10));
+  t.ok(added.slice(0, LIMIT).includes(REMOTE_2), `it was number ${added.indexOf(REMOTE_2)}`);
+});
