@@ -164,7 +164,7 @@ t.test("cleanup removes all that is ours and nothing else, twice in a row", asyn
 t.test("kube-ipvs0 stays through restarts and an empty cluster, until cleanup", async (t) => {
   const removals = (): string[] => lines(linkEvents.log()).filter((line) => /^Deleted \d+: kube-ipvs0:/.test(line));
   const earlier = removals().length;
-  await node.writeFile("/run/nothing.yaml", "");
+  await node.writeFile("/run/nothing.yaml", "kind: List");
   proxy = await lab.startProxy();
   const index = await node.readFile("/sys/class/net/kube-ipvs0/ifindex");
   await proxy.stop();
