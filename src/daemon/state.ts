@@ -1,5 +1,6 @@
 import type { ClusterSource } from "../cluster/source.js";
 import type { DesiredState } from "../desired/state.js";
+import type { ServiceWarning } from "../desired/warnings.js";
 import type { KernelReader } from "../kernel/kernel.js";
 import { FAMILIES, type Family } from "../model/address.js";
 import type { Reason } from "../plan/prerequisites.js";
@@ -10,6 +11,7 @@ import type { SyncStatus } from "../sync/observer.js";
 export interface SyncView {
   status(): SyncStatus;
   blockedServices(): ReadonlyMap<Reason, ReadonlySet<unknown>>;
+  readonly warnings: ReadonlyMap<unknown, readonly ServiceWarning[]>;
   readonly desired: Pick<DesiredState, "ownerOf" | "withoutLocalEndpoints" | "nodePortAddresses">;
 }
 
@@ -38,7 +40,7 @@ export class DaemonState {
     return this.kernel?.families ?? FAMILIES;
   }
 
-  /** False once work, or the first list, has been waited for through two sync periods. */
+  /** False once work, or the first list, has made no progress for two sync periods. */
   get healthy(): boolean {
     const waitingSince = this.unlistedSince ?? this.syncer?.status().waitingSince;
     return waitingSince === undefined || this.clock.now() - waitingSince < 2 * this.syncPeriodMs;

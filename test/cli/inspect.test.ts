@@ -200,6 +200,16 @@ t.test("explain follows a source through the rules", async (t) => {
 t.test("explain says why a Service or an address is not served", async (t) => {
   t.match((await cli(["explain", "shop/headless", ...CAPTURE])).stdout, /skipped: it is headless/);
   t.match((await cli(["explain", "shop/cloud", ...CAPTURE])).stdout, /not served: .*ipMode is Proxy/);
+
+  const externalIPs = Array.from({ length: 30 }, (_, n) => `203.0.113.${n + 1}`);
+  const spec = { clusterIP: "10.96.0.20", ports: [{ port: 80 }], externalIPs };
+  const big = JSON.stringify({ apiVersion: "v1", kind: "Service", metadata: { name: "big" }, spec });
+  const poor = ["-f", "-", "--state", "empty", ...SETTINGS, "--service-budget", "1000"];
+  const refusal = /only the first 21 of its 30 external IPs are served: .*--service-budget/;
+  const { stdout } = await cli(["explain", "default/big", ...poor], big);
+  t.match(stdout, /not served: 203.0.113.22: it is refused, and a warning says why/);
+  t.match(stdout, refusal);
+  t.match((await cli(["diff", ...poor], big)).stderr, refusal);
 });
 
 t.test("diff, explain and a snapshot follow the feature gates", async (t) => {

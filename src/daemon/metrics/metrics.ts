@@ -159,6 +159,11 @@ export class Metrics {
       { reason },
       waiting?.get(reason)?.size ?? 0,
     ]);
+    const warned = new Map<string, number>();
+    for (const warnings of syncer?.warnings.values() ?? [])
+      for (const reason of new Set(warnings.map((each) => each.reason)))
+        warned.set(reason, (warned.get(reason) ?? 0) + 1);
+    const warnings = Array.from(warned, ([reason, services]): Sample => [{ reason }, services]);
     const build = { version: this.version, node_version: process.version, semantics: this.semantics };
     return [
       metric("ipvs_proxy_build_info", "gauge", "Always 1; the labels say what is running.", [[build, 1]]),
@@ -183,6 +188,7 @@ export class Metrics {
         this.cluster.unreadable?.length ?? 0,
       ),
       metric("ipvs_proxy_blocked_services", "gauge", "Services with a write that waits for a condition.", blocked),
+      metric("ipvs_proxy_service_warnings", "gauge", "Services whose owners should look at them.", warnings),
       metric("ipvs_proxy_draining_real_servers", "gauge", "Real servers at weight 0.", status?.drainingServers ?? 0),
       metric("ipvs_proxy_watch_age_seconds", "gauge", "Time since the resource was last known to be current.", ages),
       metric("ipvs_proxy_kernel_writes_total", "counter", "Operations that the kernel acknowledged.", this.writes),
