@@ -56,6 +56,13 @@ groups:
         annotations:
           summary: The kernel on {{ $labels.instance }} keeps refusing {{ $value }} objects.
           description: Other Services are unaffected. The log names each failing one.
+      - alert: IpvsProxySysctlsFailing
+        expr: ipvs_proxy_failing_sysctls > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: The daemon on {{ $labels.instance }} cannot set {{ $value }} kernel settings.
+          description: The log names each, and `ipvs-proxy doctor` there says whether Services need it.
       - alert: IpvsProxyPersistentDrift
         expr: increase(ipvs_proxy_drift_repairs_total[10m]) > 0
         for: 30m

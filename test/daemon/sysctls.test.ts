@@ -71,13 +71,15 @@ t.test("one that cannot be set stops no Service, is named once, and is tried aga
   const kernel = new FakeKernel();
   kernel.requests.fault = ({ facility, access }) =>
     facility === "sysctl" && access === "write" ? { fail: "permission" } : undefined;
-  const { clock, changes, logged } = await start(t, kernel);
+  const { clock, changes, logged, metrics } = await start(t, kernel);
   await clock.advance(5 * PERIOD_MS);
   t.equal(kernel.ipvs.reals("TCP 10.96.0.20:80").length, 1);
   t.strictSame([logged(/ERROR .*net\.ipv4\.ip_forward/), logged(/putting it back/)], [1, 0]);
+  t.match(await metrics(), /^ipvs_proxy_failing_sysctls [1-9]/m);
   kernel.requests.fault = undefined;
   await clock.advance(PERIOD_MS);
   t.strictSame(await changes(), []);
+  t.match(await metrics(), /^ipvs_proxy_failing_sysctls 0$/m);
 });
 
 t.test("one that cannot be read is not taken for damage", async (t) => {

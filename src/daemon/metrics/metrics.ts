@@ -182,6 +182,12 @@ export class Metrics {
       ),
       metric("ipvs_proxy_failing_objects", "gauge", "Objects whose last write failed.", status?.failingObjects ?? 0),
       metric(
+        "ipvs_proxy_failing_sysctls",
+        "gauge",
+        "Sysctls and IPVS timeouts that could not be set.",
+        this.state.failingSettings?.size ?? 0,
+      ),
+      metric(
         "ipvs_proxy_unreadable_objects",
         "gauge",
         "Objects, files and folders that cannot be read.",
