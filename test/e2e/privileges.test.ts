@@ -62,13 +62,14 @@ t.test("the confinement is real, and is that of the manifest and the systemd uni
   }
 });
 
-t.test("without the init step and the volume it syncs, and names the settings", async (t) => {
+t.test("with no way to set sysctls it syncs, and names them", async (t) => {
+  await lab.node.sh("modprobe -a ip_tables ip6_tables");
   const proxy = await lab.startProxy("", CONFINED_PROXY);
   t.match(proxy.log(), /ERROR .*net\.ipv4\.vs\.conntrack.*not permitted/);
   await proxy.stop("SIGKILL");
 });
 
-t.test("after it, the daemon carries packets, and puts back sysctls", async (t) => {
+t.test("after the init step, the daemon carries packets, and puts back sysctls", async (t) => {
   await lab.node.writeFile("/run/bin/ipvs-proxy", `#!/bin/sh\nexec ${IPVS_PROXY} "$@"`, 0o755);
   const init = pod.initContainers[0].command.map((word) => `'${word}'`).join(" ");
   await lab.node.sh(`${init} --init-only ${lab.flags} --conntrack-max-per-core 0`);
