@@ -27,9 +27,10 @@ export function kubeProxyPorts({ healthzListen, metricsListen }: Config): number
 
 export function toConfig(values: Values, hostName: string): Config {
   check(values);
+  const healthzListen = listenAddress(values.healthzBindAddress, values.healthzPort);
   return {
     ...values,
-    healthzListen: listenAddress(values.healthzBindAddress, values.healthzPort),
+    healthzListen,
     metricsListen: listenAddress(values.metricsBindAddress, values.metricsPort),
     proxy: {
       nodeName: (values.hostnameOverride.trim() || hostName.trim()).toLowerCase(),
@@ -44,6 +45,7 @@ export function toConfig(values: Values, hostName: string): Config {
       excludeCidrs: values.excludeCidrs,
       neverBind: values.neverBind,
       apiServerAddresses: [],
+      healthPort: healthzListen?.port,
       drainTimeoutMs: values.drainTimeoutMs,
       serviceBudget: values.serviceBudget,
       featureGates: values.featureGates,

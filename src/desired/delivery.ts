@@ -41,6 +41,7 @@ export function reasonNotToServePort(id: VirtualId, service: Service, node: Node
   const { protocol, address, port } = id;
   if (protocol !== "TCP") return undefined;
   if (node.apiEndpoints.some((each) => each.port === port && each.address === address)) return "the API server's";
+  if (port === node.settings.healthPort && isOwn(address, node)) return "the one that this proxy is probed on";
   const isKubelet = port === KUBELET_PORT && (isOwn(address, node) || protectionIn(service, address, node));
   return isKubelet ? "a kubelet's" : undefined;
 }

@@ -38,6 +38,8 @@ export interface ProxySettings {
   readonly neverBind: readonly Cidr[];
   /** What the kubeconfig's server resolves to. */
   readonly apiServerAddresses: readonly Address[];
+  /** Where the kubelet probes this daemon, if anywhere. */
+  readonly healthPort: number | undefined;
   /** 0 lets a drain last as long as its connections. */
   readonly drainTimeoutMs: number;
   /** The most that one Service may cost a node, in the points of `desired/budget.ts`. */
@@ -57,6 +59,7 @@ export const DEFAULT_SETTINGS: Omit<ProxySettings, "nodeName"> = {
   excludeCidrs: [],
   neverBind: [],
   apiServerAddresses: [],
+  healthPort: 10256,
   drainTimeoutMs: 0,
   serviceBudget: 1_200_000,
   featureGates: {},

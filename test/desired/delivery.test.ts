@@ -175,6 +175,12 @@ t.test("the ports of the API server and of kubelets are not taken", async (t) =>
   }
 });
 
+t.test("the port of the liveness probe is not taken, on this node's address alone", async (t) => {
+  const web = service("web", "10.96.0.20", { externalIps: [NODE_IP, FAR], port: 10256 });
+  for (const semantics of SEMANTICS) t.strictSame(keysOf(web, {}, semantics).slice(1), [`TCP ${FAR}:10256`]);
+  t.strictSame(keysOf(web, { settings: { healthPort: 10356 } }, "strict").length, 3);
+});
+
 t.test("the owner is told of what is served at a cost to the host", async (t) => {
   const told = (web: Service): string =>
     desiredService(web, [], factsOf({}, "compatible"))
