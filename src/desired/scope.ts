@@ -57,8 +57,8 @@ export class Scope {
     else if (entry.kind === "rules") this.rules.add(entry.family);
   }
 
-  /** Moves entries to `other` until they have cost `budget`: virtual servers first, as their removal comes first. */
-  moveTo(other: Scope, budget = Infinity, costOf?: (key: VirtualKey) => number): void {
+  /** Moves entries until they have cost `budget`, and returns the rest of it. Virtual servers go first, as in a removal. */
+  moveTo(other: Scope, budget = Infinity, costOf?: (key: VirtualKey) => number): number {
     const move = <Key>(
       from: Marked<Key>,
       add: (key: Key, service?: ServiceKey) => void,
@@ -79,6 +79,7 @@ export class Scope {
     }
     for (const family of this.rules) other.rules.add(family);
     this.rules.clear();
+    return budget;
   }
 
   addVirtual(key: VirtualKey, service?: ServiceKey): void {

@@ -14,9 +14,9 @@ const SHORT_PASS = 1 / 5;
 const MOST_PASSES_WITHOUT_DRAINS = 200;
 
 export class Backlog {
-  /** Changes to Services since the last pass. */
+  /** Changes to Services since the last pass, and work whose wait has ended. */
   readonly fresh = new Scope();
-  /** A start, repairs, retries, and what a pass had no room for. It waits until `current` is used up. */
+  /** A start, repairs, and what a pass had no room for. It waits until `current` is used up. */
   bulk = new Scope();
   /** Virtual servers whose real servers at weight 0 may be ready to go. Each deletion slows the kernel's later additions. */
   readonly drains = new Scope();
@@ -24,6 +24,8 @@ export class Backlog {
   readonly unread = new Scope();
   private current = new Scope();
   private currentServices = new Set<ServiceKey | undefined>();
+  /** The fresh virtual servers of this pass. Absent if it has no fresh work, or that is a mass change itself. */
+  private urgent: ReadonlySet<VirtualKey> | undefined;
   private hasOverflowed = false;
   private passesWithoutDrains = 0;
 
@@ -41,12 +43,18 @@ export class Backlog {
     return !this.current.isEmpty;
   }
 
+  /** A change is waiting for a later step of this pass, or for the next pass. */
+  get isPressed(): boolean {
+    return this.urgent !== undefined || !this.fresh.isEmpty;
+  }
+
   /** As much of bulk as of fresh changes, so that neither starves. While changes come, passes are short. */
   take(): Share {
     const { fresh, drains, costOf } = this;
     const limit = fresh.virtuals.size > 0 ? this.limit * SHORT_PASS : this.limit;
     const scope = new Scope();
-    inTurns(fresh, costOf).moveTo(scope, limit, costOf);
+    const fits = inTurns(fresh, costOf).moveTo(scope, limit, costOf) > 0;
+    this.urgent = fits && !scope.isEmpty ? new Set(scope.virtuals.keys()) : undefined;
     fresh.moveTo(this.bulk);
     if (this.current.isEmpty && !this.bulk.isEmpty) {
       [this.current, this.bulk] = [inTurns(this.bulk, costOf), this.current];
@@ -66,7 +74,7 @@ export class Backlog {
   /** A pass had no room or no time for all of this entry's writes. */
   postpone(entry: Entry, service: ServiceKey | undefined): void {
     this.hasOverflowed = true;
-    this.bulk.add(entry, service);
+    (entry.kind === "virtual" && this.urgent?.has(entry.key) ? this.fresh : this.bulk).add(entry, service);
   }
 
   /** A test for the Services that may have work here, drains apart. It is good until the backlog changes. */

@@ -45,17 +45,14 @@ export class Blocked {
     for (const queue of this.queues.values()) queue.waiters = queue.waiters.filter(({ entry }) => !scope.has(entry));
   }
 
-  /** Tests each condition once. Where it now holds, its waiters go to `scope`. True if any did. */
-  wake(state: Prerequisites, scope: Scope): boolean {
-    let woken = false;
+  /** Tests each condition once. Where it now holds, its waiters go to `scope`. */
+  wake(state: Prerequisites, scope: Scope): void {
     for (const [key, { waiters }] of this.queues) {
       const unmet = waiters[0]?.test(state);
       if (unmet && keyOf(unmet) === key) continue;
       for (const { entry, service } of waiters) scope.add(entry, service);
-      woken ||= waiters.length > 0;
       this.queues.delete(key);
     }
-    return woken;
   }
 
   servicesByReason(): Map<Reason, Set<ServiceKey>> {

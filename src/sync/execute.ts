@@ -23,7 +23,7 @@ export interface Executor {
   readonly firstBatch: number;
   /** The state as it stands now. */
   prerequisites(): Prerequisites;
-  /** Called between the batches of a step. True if a change is waiting for the next pass. */
+  /** Called between the batches of a step. True if a change is waiting for the step to end. */
   progressed(): boolean;
 }
 

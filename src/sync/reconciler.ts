@@ -43,7 +43,7 @@ export interface PassOwner {
   /** There is work for another pass. */
   wake(): void;
   scanSoon(): void;
-  /** The kernel is working through a long step. True if a change is waiting for the next pass. */
+  /** The kernel is working through a long step. True if a change is waiting for it to end. */
   progressed(): boolean;
   /** True if the Services that asked for it can do without. */
   schedulerMissing(name: string): boolean;
@@ -74,7 +74,7 @@ export class Reconciler {
     this.backlog = new Backlog(limit, this.costOf);
     this.rereads = new Rereads(kernel, observed, this.backlog.unread, clock, this.rereadListener);
     this.retries = new Retries(clock, (scope) => {
-      scope.moveTo(this.backlog.bulk);
+      scope.moveTo(this.backlog.fresh);
       owner.wake();
     });
     this.flows = new FlowCleaner(kernel.conntrack, desired, clock, observer);
@@ -118,10 +118,9 @@ export class Reconciler {
     for (const operation of applied) this.flows.notice(operation, observed);
     this.flows.start();
 
-    const wakesLater = backlog.isInBulk && blocked.conditions > MOST_CONDITIONS_IN_BULK;
-    const woken = !wakesLater && blocked.wake(state, backlog.bulk);
+    if (!this.wakesLater) blocked.wake(state, backlog.fresh);
     endRetries(backlog.holding());
-    if (woken || !backlog.isEmpty) this.owner.wake();
+    if (!backlog.isEmpty) this.owner.wake();
     return applied;
   }
 
@@ -131,6 +130,10 @@ export class Reconciler {
     await this.rereads.stop();
     for (const part of [this.retries, this.drains, ...this.workers]) part.stop();
     await this.flows.stop();
+  }
+
+  private get wakesLater(): boolean {
+    return this.backlog.isInBulk && this.blocked.conditions > MOST_CONDITIONS_IN_BULK;
   }
 
   /** The writes that a virtual server needs, roughly, and a little for each real server that must be compared. */
@@ -256,8 +259,8 @@ export class Reconciler {
   private readonly listener: WorkerListener = {
     done: (family, applied) => {
       this.rulesApplied = this.rulesApplied.concat(applied);
-      // A family's rules are planned whole. During bulk, doing that after every write would take most of the time.
-      this.backlog[applied.length > 0 ? "bulk" : "fresh"].rules.add(family);
+      // A family's rules are planned whole. With thousands waiting, doing that after every write would take most of the time.
+      this.backlog[applied.length > 0 && this.wakesLater ? "bulk" : "fresh"].rules.add(family);
       this.owner.wake();
     },
     failed: (family, error, refused) => {

@@ -89,7 +89,7 @@ export class Syncer {
       scanSoon: () => this.drift.soon(),
       progressed: () => {
         this.progressedAt = clock.now();
-        return this.dirty.size > 0;
+        return this.dirty.size > 0 || this.reconciler.backlog.isPressed;
       },
       schedulerMissing: (name: string) => this.learnSchedulerMissing(name),
     };
@@ -282,7 +282,8 @@ export class Syncer {
     const isQueued = backlog.holding();
     const state = reconciler.prerequisites();
     const programmed: ServiceKey[] = [];
-    for (const key of backlog.isInBulk ? changed : this.unprogrammed) {
+    const written = applied.flatMap(({ service }) => service ?? []);
+    for (const key of backlog.isInBulk ? new Set([...changed, ...written]) : this.unprogrammed) {
       this.notices.announceHealthCheck(key, state);
       if (!behind.has(key) && !isQueued(key) && this.unprogrammed.delete(key)) programmed.push(key);
     }

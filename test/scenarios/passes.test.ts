@@ -2,7 +2,8 @@
 import t from "tap";
 import type { EndpointSlice, Service } from "../../src/model/objects.js";
 import { sleep } from "../../src/support/clock.js";
-import { numbered, REMOTE_1, REMOTE_2, service, slice } from "../support/objects.js";
+import { LOCAL_1, NODE_IP, numbered, OUTSIDE, REMOTE_1, REMOTE_2, service, slice } from "../support/objects.js";
+import type { ServiceOptions } from "../support/objects.js";
 import { SYNC_PERIOD_MS, TestNode } from "../support/test-node.js";
 
 const LIMIT = 100;
@@ -90,6 +91,62 @@ await t.test("on a slow kernel a change still goes ahead, and a daemon that make
   await node.advance(SYNC_PERIOD_MS);
   t.ok(moved.at - changedAt < 1000, `the change waited ${moved.at - changedAt} ms`);
   t.strictSame(await node.plan(), []);
+});
+
+/** Most of a minute of additions has just begun, and a write of rules takes a moment. */
+async function inMassChange(): Promise<TestNode> {
+  const services = Array.from({ length: 1000 }, (_, n) => numbered(n, 5));
+  const node = await TestNode.with([...cart, ...services.flat()]);
+  slowDown(node, "add-real", 10);
+  const { iptables } = node.kernel;
+  const apply = iptables.apply.bind(iptables);
+  iptables.apply = (writes) => sleep(node.clock, 50).then(() => apply(writes));
+  await node.apply(...services.map(([{ name }]) => slice(name, pods(129).slice(0, 5))));
+  await node.advance(3000);
+  return node;
+}
+
+const ADDRESS = "203.0.113.9";
+const NEW_SERVICES: Record<string, [ServiceOptions, string]> = {
+  "a cluster IP": [{}, "10.96.0.30:80"],
+  "a node port": [{ nodePort: 30080 }, `${NODE_IP}:30080`],
+  "an external IP": [{ externalIps: [ADDRESS] }, `${ADDRESS}:80`],
+  "source ranges": [{ balancer: ADDRESS, sourceRanges: [`${OUTSIDE}/32`] }, `${ADDRESS}:80`],
+  "a health check": [{ balancer: ADDRESS, externalPolicy: "Local", healthCheckNodePort: 30090 }, `${ADDRESS}:80`],
+};
+
+for (const [what, [spec, at]] of Object.entries(NEW_SERVICES)) {
+  await t.test(`a new Service with ${what} does not wait for a mass change`, async (t) => {
+    const node = await inMassChange();
+    await node.apply(service("web", "10.96.0.30", spec), slice("web", [LOCAL_1]));
+    await node.advance(2000);
+    t.matchOnly(node.connect(OUTSIDE, `TCP ${at}`), [LOCAL_1]);
+    t.equal(node.healthChecks.get("shop/web")?.port, spec.healthCheckNodePort);
+  });
+}
+
+await t.test("a change that one pass has no time for does not go behind a mass change", async (t) => {
+  const node = await inMassChange();
+  for (let tick = 0; tick < 20; tick++) {
+    node.put(tick === 0 ? slice("cart", pods(130).slice(0, 60)) : slice("s0", [tick % 2 ? REMOTE_1 : REMOTE_2]));
+    await node.advance(100);
+  }
+  const serving = Object.entries(node.weights("TCP 10.96.0.20:80")).filter(([, weight]) => weight > 0);
+  t.equal(serving.length, 60);
+});
+
+await t.test("a change whose write fails once does not go behind a mass change", async (t) => {
+  const node = await inMassChange();
+  const { requests } = node.kernel;
+  const slow = requests.fault;
+  let failures = 1;
+  requests.fault = (request) =>
+    request.write?.kind === "add-real" && request.write.real.address === REMOTE_2 && failures-- > 0
+      ? { fail: "timeout" }
+      : slow?.(request);
+  await node.apply(slice("cart", [REMOTE_2]));
+  await node.advance(2000);
+  t.strictSame(node.connect(LOCAL_1, "TCP 10.96.0.20:80"), [`${REMOTE_2}:8080`]);
 });
 
 await t.test("a kernel that takes no more writes is not progress", async (t) => {
