@@ -48,6 +48,10 @@ export class Backlog {
     return this.urgent !== undefined || !this.fresh.isEmpty;
   }
 
+  isUrgent(key: VirtualKey): boolean {
+    return this.urgent?.has(key) === true;
+  }
+
   /** As much of bulk as of fresh changes, so that neither starves. While changes come, passes are short. */
   take(): Share {
     const { fresh, drains, costOf } = this;
@@ -74,7 +78,7 @@ export class Backlog {
   /** A pass had no room or no time for all of this entry's writes. */
   postpone(entry: Entry, service: ServiceKey | undefined): void {
     this.hasOverflowed = true;
-    (entry.kind === "virtual" && this.urgent?.has(entry.key) ? this.fresh : this.bulk).add(entry, service);
+    (entry.kind === "virtual" && this.isUrgent(entry.key) ? this.fresh : this.bulk).add(entry, service);
   }
 
   /** A test for the Services that may have work here, drains apart. It is good until the backlog changes. */

@@ -14,16 +14,20 @@ export interface Portion {
 /** The part of a pass's limit that may be deletions. Behind a mass change, a few are kept for flows that must move. */
 const DELETIONS = { light: 1 / 50, behind: 1 / 1000, draining: Infinity } as const;
 
+/** Deleting this real server would move no flow, so nobody waits for it. */
+export function isIdle({ ifIdle, connections }: Extract<Operation, { kind: "delete-real" }>): boolean {
+  return ifIdle || connections === 0;
+}
+
 export function portionOf(planned: Operation[], load: Share["load"], limit: number, observed: ObservedState): Portion {
   const portion: Portion = { operations: [], left: [] };
   const written = new Map<VirtualKey, number>();
   let deletions = Math.ceil(limit * DELETIONS[load]);
   for (let operation of planned) {
     if (operation.kind === "delete-real") {
-      const isIdle = operation.ifIdle || operation.connections === 0;
       // Finding it idle takes a listing of all of its virtual server's real servers.
       const isDear = operation.ifIdle && (observed.virtuals.get(operation.key)?.reals.size ?? 0) > limit;
-      if (isDear || (isIdle && load === "behind") || deletions-- <= 0) {
+      if (isDear || (isIdle(operation) && load === "behind") || deletions-- <= 0) {
         portion.left.push(operation);
         if (operation.from.weight === 0) continue;
         operation = { ...operation, kind: "update-real" };

@@ -21,7 +21,7 @@ import { execute, type Execution, type Executor } from "./execute.js";
 import { FlowCleaner } from "./flows.js";
 import { IptablesWorker, type WorkerListener } from "./iptables-worker.js";
 import type { SyncObserver } from "./observer.js";
-import { portionOf } from "./portion.js";
+import { isIdle, portionOf } from "./portion.js";
 import { Rereads, type RereadListener } from "./rereads.js";
 import { Retries } from "./retries.js";
 import type { Refusal } from "./write.js";
@@ -187,7 +187,8 @@ export class Reconciler {
         const held = observed.virtuals.get(key);
         // These come back whole, when they are woken or retried.
         if (blocked.has(key) || held?.doubtful) continue;
-        if (operation.kind === "delete-real" && held?.reals.get(operation.real.key)?.weight === 0) {
+        const isDrained = operation.kind === "delete-real" && held?.reals.get(operation.real.key)?.weight === 0;
+        if (isDrained && (isIdle(operation) || !backlog.isUrgent(key))) {
           if (operation.ifIdle) this.rereads.wanted.add(key);
           backlog.drains.addVirtual(key, service);
           continue;

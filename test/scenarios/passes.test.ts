@@ -149,6 +149,16 @@ await t.test("a change whose write fails once does not go behind a mass change",
   t.strictSame(node.connect(LOCAL_1, "TCP 10.96.0.20:80"), [`${REMOTE_2}:8080`]);
 });
 
+await t.test("UDP flows do not stay on pods that have gone until a mass change has ended", async (t) => {
+  const node = await inMassChange();
+  const udp = { protocol: "UDP" } as const;
+  await node.apply(service("dns", "10.96.0.10", udp), slice("dns", pods(130).slice(0, 20), udp));
+  await node.advance(2000);
+  await node.apply(slice("dns", [REMOTE_2], udp));
+  await node.advance(2000);
+  t.strictSame(node.weights("UDP 10.96.0.10:80"), { [`${REMOTE_2}:8080`]: 1 });
+});
+
 await t.test("a kernel that takes no more writes is not progress", async (t) => {
   const node = await TestNode.with([service("big", "10.96.0.21"), slice("big", pods(128))]);
   let added = 0;
