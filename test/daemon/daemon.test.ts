@@ -411,14 +411,14 @@ t.test("a Service that waits for a rule shows in the gauge, and once in the log"
 t.test("a Service over its budget gets a log line, an event and a count, until it is mended", async (t) => {
   const daemon = await start(t);
   await daemon.ready();
-  const warned = async () => (await daemon.metrics()).match(/^ipvs_proxy_service_warnings\{.*/gm) ?? [];
+  const warned = async () => (await daemon.metrics()).match(/^ipvs_proxy_warned_services\{.*/gm) ?? [];
   const ranges = Array.from({ length: 3000 }, (_, n) => `172.16.${n >> 8}.${n & 255}/32`);
   const ports = Array.from({ length: 50 }, (_, n) => ({ name: `p${n}`, port: 80 + n }));
   const spec = { type: "LoadBalancer", clusterIP: "10.96.0.30", ports };
   const status = { loadBalancer: { ingress: [{ ip: "203.0.113.10" }] } };
   daemon.api.put({ ...rawService("big", { ...spec, loadBalancerSourceRanges: ranges }), status });
   await daemon.eventually(async () => (await warned()).length > 0);
-  t.strictSame(await warned(), ['ipvs_proxy_service_warnings{reason="OverBudget"} 1']);
+  t.strictSame(await warned(), ['ipvs_proxy_warned_services{reason="OverBudget"} 1']);
   t.match(daemon.logged(), /WARN .*service=default\/big reason=OverBudget .*--service-budget/);
   await daemon.eventually(() => daemon.events().some(({ reason }) => reason === "OverBudget"));
 

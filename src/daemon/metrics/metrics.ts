@@ -194,7 +194,7 @@ export class Metrics {
         this.cluster.unreadable?.length ?? 0,
       ),
       metric("ipvs_proxy_blocked_services", "gauge", "Services with a write that waits for a condition.", blocked),
-      metric("ipvs_proxy_service_warnings", "gauge", "Services whose owners should look at them.", warnings),
+      metric("ipvs_proxy_warned_services", "gauge", "Services whose owners should look at them.", warnings),
       metric("ipvs_proxy_draining_real_servers", "gauge", "Real servers at weight 0.", status?.drainingServers ?? 0),
       metric("ipvs_proxy_watch_age_seconds", "gauge", "Time since the resource was last known to be current.", ages),
       metric("ipvs_proxy_kernel_writes_total", "counter", "Operations that the kernel acknowledged.", this.writes),
