@@ -42,11 +42,11 @@ t.test("beside native rules", async (t) => {
     lines(await lab.node.sh("nft -s list ruleset 2>/dev/null")).filter((line) => /ts-|tailscale|ct mark/.test(line));
   const before = await theirs();
 
-  await lab.node.sh(`iptables -t nat -F KUBE-NODE-PORT
-    handle=$(nft -a list chain ip nat PREROUTING | awk '/jump KUBE-SERVICES/ {print $NF}')
-    nft delete rule ip nat PREROUTING handle $handle`);
-  await hasNoChanges(t, lab, "", PATIENCE_MS);
+  await lab.node.sh(`handle=$(nft -a list chain ip nat PREROUTING | awk '/jump KUBE-SERVICES/ {print $NF}')
+    nft "flush chain ip nat KUBE-NODE-PORT; delete rule ip nat PREROUTING handle $handle"`);
+  await proxy.logOnceMatching(/repairing it/, { limitMs: 4 * PATIENCE_MS });
   await servesAll();
+  await hasNoChanges(t, lab, "", PATIENCE_MS);
   await succeeds(t, lab, "explain", web.key);
 
   await t.test("doctor names firewalld's rule for as long as it drops a pod's traffic", async (t) => {
