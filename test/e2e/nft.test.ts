@@ -30,12 +30,12 @@ let running: NodeProcess | undefined;
 await t.test("it takes over from kube-proxy's nftables mode under traffic", async (t) => {
   running = await takeOver(t, lab, { mode: "nftables", networks: [IPV4], pauseMs: EMULATED_PAUSE_MS / 2 });
 });
-const strict = running ?? (await lab.startProxy());
+const strict = running ?? (await lab.startProxy("--proxy-mode nftables"));
 await play(t, lab, strict, "strict", Object.fromEntries(cases));
 
 t.test("strict rules read back as written", async (t) => {
   t.match(await lab.node.sh("nft list tables"), /table ip6 nat/, "they went to nft");
-  await hasNoChanges(t, lab, "", PATIENCE_MS);
+  await hasNoChanges(t, lab, "--proxy-mode nftables", PATIENCE_MS);
 });
 
 t.test("a switch to compatible semantics converges, and those rules read back as written", async (t) => {
