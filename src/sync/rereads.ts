@@ -11,6 +11,16 @@ import { rereadVirtuals } from "./read.js";
 import { asKernelError } from "./write.js";
 
 const PATIENCE_MS = 250;
+/** Listing 100,000 real servers takes long, so large virtual servers are read apart from the rest. */
+const MOST_REALS_IF_SMALL = 2000;
+const SIZES = ["small", "large"] as const;
+
+type Size = (typeof SIZES)[number];
+
+interface Reading {
+  readonly since: number;
+  readonly done: Promise<void>;
+}
 
 export interface RereadListener {
   /** Someone else had changed this many. */
@@ -23,7 +33,8 @@ export interface RereadListener {
 export class Rereads {
   /** To be read when they are next planned. */
   readonly wanted = new Set<VirtualKey>();
-  private reading: { readonly since: number; readonly done: Promise<void> } | undefined;
+  /** Oldest first. */
+  private readonly readings = new Map<Size, Reading>();
 
   constructor(
     private readonly kernel: Kernel,
@@ -34,38 +45,44 @@ export class Rereads {
   ) {}
 
   get waitingSince(): number | undefined {
-    return this.reading?.since;
+    const [first] = this.readings.values();
+    return first?.since;
   }
 
   /** What cannot be read in time is taken out of the scope: until then, and after a failed read, it is unknown. */
   async refresh(scope: Scope): Promise<void> {
-    const { observed, unread, clock } = this;
-    const keys: Marked<VirtualKey> = new Map();
+    const { observed } = this;
+    const unknown: Record<Size, Marked<VirtualKey>> = { small: new Map(), large: new Map() };
     for (const [key, service] of scope.virtuals) {
-      const isUnknown = this.wanted.has(key) || unread.virtuals.has(key) || observed.virtuals.get(key)?.doubtful;
-      if (isUnknown) keys.set(key, service);
+      const held = observed.virtuals.get(key);
+      const size = (held?.reals.size ?? 0) > MOST_REALS_IF_SMALL ? "large" : "small";
+      if (this.wanted.has(key) || held?.doubtful) unknown[size].set(key, service);
     }
-    if (keys.size === 0) return;
-    if (this.reading === undefined) {
-      const done = this.read(keys, scope).then(() => {
-        this.reading = undefined;
-        if (!unread.isEmpty) this.listener.ended();
-      });
-      this.reading = { since: clock.now(), done };
-      await new Promise<void>((resolve) => void done.then(clock.after(PATIENCE_MS, resolve)).then(resolve));
-    }
-    if (this.waitingSince === undefined) return;
-    for (const [key, service] of keys) if (scope.virtuals.delete(key)) unread.addVirtual(key, service);
+    await Promise.all(SIZES.map((size) => this.readOrHold(size, unknown[size], scope)));
   }
 
   async stop(): Promise<void> {
-    await this.reading?.done;
+    await Promise.all(Array.from(this.readings.values(), ({ done }) => done));
+  }
+
+  private async readOrHold(size: Size, keys: Marked<VirtualKey>, scope: Scope): Promise<void> {
+    const { readings, unread, clock } = this;
+    if (keys.size === 0) return;
+    if (!readings.has(size)) {
+      const done = this.read(keys, scope).then(() => {
+        readings.delete(size);
+        if (!unread.isEmpty) this.listener.ended();
+      });
+      readings.set(size, { since: clock.now(), done });
+      await new Promise<void>((resolve) => void done.then(clock.after(PATIENCE_MS, resolve)).then(resolve));
+    }
+    if (!readings.has(size)) return;
+    for (const [key, service] of keys) if (scope.virtuals.delete(key)) unread.addVirtual(key, service);
   }
 
   private async read(keys: Marked<VirtualKey>, scope: Scope): Promise<void> {
     const { observed } = this;
     const names = [...keys.keys()];
-    for (const key of names) this.wanted.delete(key);
     const believed = names
       .filter((key) => observed.ours.has(key))
       .map((key) => [key, observed.virtuals.get(key)] as const);
@@ -76,13 +93,12 @@ export class Rereads {
         names.flatMap((key) => parseVirtualKey(key) ?? []),
       );
     } catch (error) {
-      for (const key of names) {
-        this.wanted.add(key);
-        for (const { virtuals } of [scope, this.unread]) virtuals.delete(key);
-      }
+      for (const key of names) for (const { virtuals } of [scope, this.unread]) virtuals.delete(key);
       this.listener.failed(keys, asKernelError(error, "read virtual servers"));
       return;
     }
+    // Only now: if a read outlasts the poll of drains, another would otherwise follow each, and no plan ever.
+    for (const key of names) this.wanted.delete(key);
     const damaged = believed.filter(([key, before]) => {
       const after = observed.virtuals.get(key);
       if (before?.doubtful) return false;

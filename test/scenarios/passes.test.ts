@@ -202,6 +202,23 @@ await t.test("a slow read of one virtual server holds up no other", async (t) =>
   t.strictSame(await node.plan(), []);
 });
 
+await t.test("nor one that is draining at the same time, and so is read too", async (t) => {
+  const [big, small] = ["TCP 10.96.0.21:80", "TCP 10.96.0.20:80"];
+  const node = await TestNode.with([...cart, service("big", "10.96.0.21"), slice("big", [REMOTE_1, ...pods(128)])]);
+  const { ipvs } = node.kernel;
+  for (const key of [big, small]) ipvs.setConnections(key, `${REMOTE_1}:8080`, 1);
+  await node.apply(slice("big", pods(128)), slice("cart", [LOCAL_1]));
+  const list = ipvs.listReals.bind(ipvs);
+  ipvs.listReals = (ids) =>
+    ids.some(({ address }) => big.includes(address)) ? sleep(node.clock, 8000).then(() => list(ids)) : list(ids);
+  await node.advance(6000);
+  await node.apply(slice("cart", [REMOTE_2]), slice("big", [REMOTE_2, ...pods(128)]));
+  const added = () => [small, big].map((key) => node.weights(key)[`${REMOTE_2}:8080`]);
+  t.strictSame(added(), [1, undefined]);
+  await node.advance(SYNC_PERIOD_MS);
+  t.strictSame(added(), [1, 1]);
+});
+
 await t.test("a change that is queued behind a flood in the watch does not wait for the flood's writes", async (t) => {
   const node = await TestNode.with([...cart, ...many.flat()], { passLimit: LIMIT });
   const watch = [...many.map(([{ name }]) => slice(name, [REMOTE_1])), slice("cart", [REMOTE_1, REMOTE_2])];
