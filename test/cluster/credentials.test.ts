@@ -189,7 +189,9 @@ t.test("a rotated token is read again, even if its first use is refused", async 
   t.teardown(() => source.stop());
   source.start();
   await source.synced;
-  await until(() => api.openWatches("services").length === 1);
+  await until(() =>
+    (["services", "endpointslices", "nodes"] as const).every((each) => api.openWatches(each).length === 1),
+  );
   changes.length = 0;
 
   writeFileSync(join(dir, "token"), SECRET);
