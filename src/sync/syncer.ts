@@ -246,8 +246,10 @@ export class Syncer {
     const { reconciler, clock } = this;
     const startedAt = clock.now();
     this.workingSince ??= this.queuedSince ?? startedAt;
+    // Passes for the backlog ignore the rate limit, and must not run up a debt that the next change would pay.
+    const period = this.options.minSyncPeriodMs;
     if (this.queuedSince !== undefined)
-      this.restedAt = Math.max(this.restedAt, startedAt) + this.options.minSyncPeriodMs;
+      this.restedAt = Math.min(Math.max(this.restedAt, startedAt) + period, startedAt + BURST * period);
     this.queuedSince = undefined;
     this.cancelThrottle?.();
 

@@ -2,7 +2,7 @@
 import t from "tap";
 import type { EndpointSlice, Service } from "../../src/model/objects.js";
 import { sleep } from "../../src/support/clock.js";
-import { LOCAL_1, NODE_IP, numbered, OUTSIDE, REMOTE_1, REMOTE_2, service, slice } from "../support/objects.js";
+import { LOCAL_1, NODE_IP, numbered, OUTSIDE, podIp, REMOTE_1, REMOTE_2, service, slice } from "../support/objects.js";
 import type { ServiceOptions } from "../support/objects.js";
 import { SYNC_PERIOD_MS, TestNode } from "../support/test-node.js";
 
@@ -227,4 +227,19 @@ await t.test("a change that is queued behind a flood in the watch does not wait 
   node.kernel.requests.afterWrite = ({ write }) => void (write?.kind === "add-real" && added.push(write.real.address));
   await node.apply(...watch.splice(0, 10));
   t.ok(added.slice(0, LIMIT).includes(REMOTE_2), `it was number ${added.indexOf(REMOTE_2)}`);
+});
+
+await t.test("changes that rode along with a mass change do not count against minSyncPeriod afterwards", async (t) => {
+  const node = new TestNode({ passLimit: LIMIT, minSyncPeriodMs: 1000 });
+  let passes = 0;
+  node.listener.passEnded = () => {
+    if (node.bound().length < many.length) node.put(slice("cart", [podIp(passes++)]));
+  };
+  node.put(...cart, ...many.flat());
+  await node.restart();
+  await node.advance(1000);
+  node.put(slice("cart", [REMOTE_2]));
+  await node.advance(1000);
+  t.ok(passes > 10, `${passes} passes had a change`);
+  t.strictSame(node.weights("TCP 10.96.0.20:80"), { [`${REMOTE_2}:8080`]: 1 });
 });
