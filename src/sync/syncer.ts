@@ -42,7 +42,7 @@ export interface SyncerOptions {
 
 /** A Service and its slice arrive a moment apart, and neither should wait. */
 const BURST = 2;
-const LONGEST_CATCH_UP_MS = 250;
+const LONGEST_CATCH_UP_MS = 500;
 const SERVICES_PER_YIELD = 500;
 
 export class Syncer {
@@ -60,6 +60,7 @@ export class Syncer {
   private dirty = new Set<ServiceKey>();
   /** Changed, and not yet wholly in the kernel. */
   private readonly unprogrammed = new Set<ServiceKey>();
+  private events = 0;
   private factsAreStale = true;
   private passWanted = false;
   private phase: "new" | "starting" | "running" = "new";
@@ -113,6 +114,7 @@ export class Syncer {
   }
 
   serviceChanged(key: ServiceKey): void {
+    this.events++;
     if (key === API_SERVICE) this.factsAreStale = true;
     if (this.phase === "running") this.dirty.add(key);
     this.queued();
@@ -236,8 +238,8 @@ export class Syncer {
   /** Lets the events that have already arrived join the pass. In a watch, a small change may be queued behind a flood. */
   private async catchUp(): Promise<void> {
     const deadline = this.clock.now() + LONGEST_CATCH_UP_MS;
-    for (let heard = -1; heard < this.dirty.size && this.clock.now() < deadline;) {
-      heard = this.dirty.size;
+    for (let heard = -1; heard < this.events && this.clock.now() < deadline;) {
+      heard = this.events;
       await this.clock.yieldToEventLoop();
     }
   }

@@ -219,15 +219,23 @@ await t.test("nor one that is draining at the same time, and so is read too", as
   t.strictSame(added(), [1, 1]);
 });
 
-await t.test("a change that is queued behind a flood in the watch does not wait for the flood's writes", async (t) => {
-  const node = await TestNode.with([...cart, ...many.flat()], { passLimit: LIMIT });
-  const watch = [...many.map(([{ name }]) => slice(name, [REMOTE_1])), slice("cart", [REMOTE_1, REMOTE_2])];
-  node.clock.yieldToEventLoop = async () => node.put(...watch.splice(0, 10));
-  const added: string[] = [];
-  node.kernel.requests.afterWrite = ({ write }) => void (write?.kind === "add-real" && added.push(write.real.address));
-  await node.apply(...watch.splice(0, 10));
-  t.ok(added.slice(0, LIMIT).includes(REMOTE_2), `it was number ${added.indexOf(REMOTE_2)}`);
-});
+const FLOODS = {
+  "many Services": many.map(([{ name }]) => slice(name, [REMOTE_1])),
+  "one Service": many.map((_, n) => slice("s0", [podIp(n, 11)], { name: `s0-${n}` })),
+};
+
+for (const [whose, flood] of Object.entries(FLOODS)) {
+  await t.test(`a change that is queued in the watch does not wait for the writes of ${whose}`, async (t) => {
+    const node = await TestNode.with([...cart, ...many.flat()], { passLimit: LIMIT });
+    const watch = [...flood, slice("cart", [REMOTE_1, REMOTE_2])];
+    node.clock.yieldToEventLoop = async () => node.put(...watch.splice(0, 10));
+    const added: string[] = [];
+    node.kernel.requests.afterWrite = ({ write }) =>
+      void (write?.kind === "add-real" && added.push(write.real.address));
+    await node.apply(...watch.splice(0, 10));
+    t.ok(added.slice(0, LIMIT).includes(REMOTE_2), `it was number ${added.indexOf(REMOTE_2)}`);
+  });
+}
 
 await t.test("changes that rode along with a mass change do not count against minSyncPeriod afterwards", async (t) => {
   const node = new TestNode({ passLimit: LIMIT, minSyncPeriodMs: 1000 });
