@@ -302,7 +302,7 @@ export class Syncer {
     const mostWork =
       (behind.size - serveAsBefore) * 2 <= desired.services.size &&
       (this.failingObjects > 0 || !reconciler.workers.some(({ isBusy }) => isBusy));
-    this.ready ||= sharedStateIsIn && mostWork && backlog.isEmpty;
+    this.ready ||= sharedStateIsIn && mostWork && backlog.isEmpty && backlog.unread.isEmpty;
     if (sharedStateIsIn) this.lastSyncedAt = clock.now();
     this.workingSince = undefined;
     this.observer.passEnded?.({ startedAt, endedAt: clock.now(), applied, programmed });

@@ -251,3 +251,15 @@ await t.test("changes that rode along with a mass change do not count against mi
   t.ok(passes > 10, `${passes} passes had a change`);
   t.strictSame(node.weights("TCP 10.96.0.20:80"), { [`${REMOTE_2}:8080`]: 1 });
 });
+
+await t.test("a start is not ready while a virtual server that it has not finished is being read", async (t) => {
+  const node = new TestNode();
+  const delays: Record<string, number> = { "add-real": 15, getVirtuals: 20_000 };
+  node.kernel.requests.fault = ({ name }) =>
+    name in delays ? sleep(node.clock, delays[name]!).then(() => undefined) : undefined;
+  node.put(service("big", "10.96.0.21"), slice("big", pods(128)));
+  await node.restart();
+  for (let second = 0; second < 300 && !node.syncer.status().ready; second++) await node.advance(1000);
+  t.equal(Object.keys(node.weights("TCP 10.96.0.21:80")).length, 3000);
+  t.ok(node.syncer.status().ready);
+});
