@@ -1,8 +1,8 @@
 // Ends a takeover from kube-proxy's iptables or nftables mode, whose rules see packets before IPVS does.
-import type { KernelError } from "../kernel/errors.js";
+import { KernelError } from "../kernel/errors.js";
 import type { Kernel } from "../kernel/kernel.js";
 import { ObservedState } from "../plan/observed.js";
-import { IPTABLES_MODE_TABLES, otherModesIn, planOtherModeRemoval } from "../plan/other-modes.js";
+import { hasOurDispatch, IPTABLES_MODE_TABLES, otherModesIn, planOtherModeRemoval } from "../plan/other-modes.js";
 import { readNftablesMode } from "../preview/other-modes.js";
 import { sleep } from "../support/clock.js";
 import { batchesOf, readTables } from "../sync/read.js";
@@ -63,5 +63,7 @@ async function remove(kernel: Kernel, signal: AbortSignal): Promise<number> {
     await applyPlan(kernel, batch);
     writes += batch.length;
   }
+  const lacking = kernel.families.find((family) => !hasOurDispatch(observed.rules, family));
+  if (lacking) throw new KernelError("not-found", "remove the old rules", `our own ${lacking} rules are not in place`);
   return writes;
 }

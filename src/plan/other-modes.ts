@@ -62,10 +62,14 @@ export function planOverlap(editor: TableEditor, nftablesMode: readonly Family[]
   add(MASQUERADE_CHAIN, [fromServiceAddress], "POSTROUTING");
 }
 
+export function hasOurDispatch(rules: ObservedRules, family: Family): boolean {
+  const dispatch = rules.table(family, "nat")?.get(SERVICES_CHAIN);
+  return dispatch !== undefined && !isIptablesModeDispatch(dispatch);
+}
+
 /** All that the other modes left in one family, and nothing unless our own rules have replaced theirs. */
 export function planOtherModeRemoval(rules: ObservedRules, family: Family): Operation[] {
-  const dispatch = rules.table(family, "nat")?.get(SERVICES_CHAIN);
-  if (dispatch === undefined || isIptablesModeDispatch(dispatch)) return [];
+  if (!hasOurDispatch(rules, family)) return [];
   const removal = { facility: "nftables", kind: "delete-table", step: "delete-rules", service: undefined } as const;
   const tables: Operation[] = rules.nftablesMode.includes(family)
     ? [{ ...removal, family, table: NFTABLES_MODE_TABLE }]

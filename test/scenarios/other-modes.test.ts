@@ -4,6 +4,7 @@ import { checkOtherModes } from "../../src/cli/doctor/traps.js";
 import { removeOtherModes } from "../../src/daemon/leftovers.js";
 import { targetOf, type TableName } from "../../src/model/iptables.js";
 import type { RuleWrite } from "../../src/model/writes.js";
+import { readNftablesMode } from "../../src/preview/other-modes.js";
 import { silentLog } from "../../src/support/log.js";
 import { cleanup } from "../../src/teardown/run.js";
 import { configOf } from "../daemon/support.js";
@@ -123,6 +124,23 @@ await t.test("a refused removal is tried again, unless another proxy has started
   await node.advance(5000);
   t.strictSame(await dump(node.kernel), await servedAfresh());
   t.strictSame(node.connect(OUTSIDE, "TCP 192.0.2.11:30080"), [`${REMOTE_1}:8080 masqueraded`]);
+});
+
+await t.test("the removal waits if our own rules have just been flushed, and is not given up", async (t) => {
+  const node = nodeWith();
+  node.kernel.nftables.tables.push({ family: "IPv4", name: "kube-proxy" });
+  await node.restart();
+  await readNftablesMode(node.kernel, node.syncer.observed);
+  node.kernel.applyNow([
+    chain("nat", "PREROUTING"),
+    chain("nat", "OUTPUT"),
+    { kind: "delete-chain", family: "IPv4", table: "nat", chain: "KUBE-SERVICES" },
+  ]);
+  await startRemoval(node);
+  t.match(await checkOtherModes(node.kernel), [{ level: "warn" }]);
+  await node.advance(4 * SYNC_PERIOD_MS);
+  t.match(await checkOtherModes(node.kernel), [{ level: "ok" }]);
+  t.strictSame(await dump(node.kernel), await servedAfresh());
 });
 
 await t.test("a chain that another program jumps to is emptied, and the jump stays", async (t) => {
