@@ -1,3 +1,4 @@
+import { InputError } from "../support/errors.js";
 import { handback } from "../teardown/run.js";
 import type { Command } from "./command.js";
 import { runTeardown } from "./teardown.js";
@@ -5,13 +6,18 @@ import { note, print } from "./terminal.js";
 
 export const command: Command = {
   description:
-    "Puts the node in the form that kube-proxy expects, without stopping traffic. Run it after stopping ipvs-proxy\n" +
-    "and before starting kube-proxy. If it cannot, it says why and exits 1. It refuses while a proxy is running.",
+    "Puts the node in the form that kube-proxy's IPVS mode expects, without stopping traffic. Run it after stopping\n" +
+    "ipvs-proxy and before starting kube-proxy. If it cannot, it says why and exits 1. It refuses while a proxy is running.",
   async run(invocation) {
-    const problems = await runTeardown(invocation, handback);
+    const problems = await runTeardown(invocation, (kernel, { mode, proxy }) => {
+      if (mode === "ipvs") return handback(kernel, proxy);
+      throw new InputError(
+        `nothing was changed, because kube-proxy's ${mode} mode does not take over IPVS entries: drain the node and run cleanup`,
+      );
+    });
     for (const problem of problems) note(`ipvs-proxy: ${problem}`);
     if (problems.length > 0) return 1;
-    print("The node is ready for kube-proxy.");
+    print("The node is ready for kube-proxy's IPVS mode. For another mode, or an empty one, run cleanup.");
     return 0;
   },
 };

@@ -3,7 +3,6 @@ import { kubeProxyPorts, type Config } from "../config/config.js";
 import { openBackend } from "../daemon/backend.js";
 import { OtherProxyDetector } from "../daemon/other-proxies/detector.js";
 import type { Kernel } from "../kernel/kernel.js";
-import type { ProxySettings } from "../model/settings.js";
 import type { Teardown } from "../teardown/plan.js";
 import { countChanges, groupChanges } from "../print/text.js";
 import { sleep, systemClock as clock } from "../support/clock.js";
@@ -19,7 +18,7 @@ const POLL_MS = 250;
 /** Resolves to what could not be done. */
 export async function runTeardown(
   invocation: Invocation,
-  tearDown: (kernel: Kernel, settings: ProxySettings) => Promise<Teardown>,
+  tearDown: (kernel: Kernel, config: Config) => Promise<Teardown>,
 ): Promise<readonly string[]> {
   const config = await settingsFor(invocation);
   if (config.dryRun) throw new InputError("--dry-run applies only to run; nothing was changed");
@@ -27,7 +26,7 @@ export async function runTeardown(
   const detector = new OtherProxyDetector({ clock, log });
   try {
     if (config.backend === "kernel") await refuseBesideProxy(detector, config);
-    const { operations, problems } = await tearDown(kernel, config.proxy);
+    const { operations, problems } = await tearDown(kernel, config);
     const { add, change, remove } = countChanges(groupChanges(operations).flatMap(({ changes }) => changes));
     print(operations.length === 0 ? "No changes." : `${add} added, ${change} changed, ${remove} removed.`);
     return problems;

@@ -145,6 +145,14 @@ t.test("a mistake is one line", async (t) => {
   t.match(JSON.parse(stderr.trim().split("\n").at(-1) ?? ""), { level: "error", error: "absent.yaml" });
 });
 
+t.test("handback refuses to leave IPVS entries to a mode that would not follow them", async (t) => {
+  for (const mode of ["iptables", "nftables"]) {
+    const outcome = await launch(t, "handback", `--proxy-mode=${mode}`).ended;
+    t.match(outcome, { code: 1, stdout: /^$/, stderr: /nothing was changed.* run cleanup/ }, mode);
+  }
+  t.match(await launch(t, "handback").ended, { code: 0, stdout: /ready for kube-proxy's IPVS mode/ });
+});
+
 t.test("the actions that exit", async (t) => {
   const file = join(t.testdir(), "written.conf");
   const settings = [
