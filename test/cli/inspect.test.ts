@@ -316,7 +316,7 @@ t.test("doctor names the Services whose affinity will outlast its timeout", asyn
       sessionAffinityConfig: { clientIP: { timeoutSeconds } },
     });
   const { stdout } = await cli(["doctor", "-f", "-", "--state", "empty", ...SETTINGS], yaml(sticky(10), sticky(120)));
-  t.match(stdout, /^warn +affinity: .* of shop\/for-10, as /m);
+  t.matchOnly(stdout.match(/^warn +affinity: .*/gm), [/ of shop\/for-10 outlasts /]);
 });
 
 t.test("with an API server", async (t) => {

@@ -21,8 +21,6 @@ import { ok, skipped, warning, type Finding } from "./finding.js";
 
 /** Linux sends the first TCP keepalive after this long. */
 const KEEPALIVE_SECONDS = 7200;
-/** IPVS's own, which no setting changes. */
-const TIME_WAIT_SECONDS = 120;
 
 export async function checkIdleTimeout(
   { ipvs }: KernelReader,
@@ -53,13 +51,7 @@ export async function checkOtherModes(node: KernelReader): Promise<Finding[]> {
 
 /** The checks that need both the cluster and the node. */
 export async function checkPlan(seen: Preview, node: KernelReader, config: Config): Promise<Finding[]> {
-  return [
-    await checkArp(seen, node, config),
-    checkPodRanges(seen),
-    checkServices(seen),
-    ...checkAffinity(seen),
-    checkUnclaimed(seen),
-  ];
+  return [await checkArp(seen, node, config), checkPodRanges(seen), checkServices(seen), checkUnclaimed(seen)];
 }
 
 async function checkArp({ desired }: Preview, { sysctl }: KernelReader, { strictArp }: Config): Promise<Finding> {
@@ -92,20 +84,6 @@ function checkServices({ desired }: Preview): Finding {
     `there are warnings about ${some(troubled)}`,
     `run \`ipvs-proxy explain ${troubled[0] ?? ""}\``,
   );
-}
-
-function checkAffinity({ desired }: Preview): Finding[] {
-  const short = [...desired.services]
-    .filter(
-      ([, { service, skipped }]) =>
-        !skipped && service.affinitySeconds > 0 && service.affinitySeconds < TIME_WAIT_SECONDS,
-    )
-    .map(([key]) => key);
-  if (short.length === 0) return [];
-  const message = `affinity outlasts the timeoutSeconds of ${some(short.sort())}, as IPVS remembers a closed connection for ${TIME_WAIT_SECONDS} s`;
-  return [
-    warning("affinity", message, "nothing, unless their clients must move sooner: then do without sessionAffinity"),
-  ];
 }
 
 function checkUnclaimed(seen: Preview): Finding {
