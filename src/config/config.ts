@@ -45,6 +45,7 @@ export function toConfig(values: Values, hostName: string): Config {
       excludeCidrs: values.excludeCidrs,
       neverBind: values.neverBind,
       apiServerAddresses: [],
+      apiServerPort: undefined,
       healthPort: healthzListen?.port,
       drainTimeoutMs: values.drainTimeoutMs,
       serviceBudget: values.serviceBudget,

@@ -61,7 +61,7 @@ async function withApiServer(
 ): Promise<ProxySettings> {
   for (let attempt = 0; client !== undefined && !signal.aborted; attempt++) {
     try {
-      return { ...config.proxy, apiServerAddresses: await client.addresses() };
+      return { ...config.proxy, apiServerAddresses: await client.addresses(), apiServerPort: client.port };
     } catch (error) {
       if (attempt === 0) log.warn({ error }, "Cannot resolve the API server's name; retrying");
       await sleep(clock, RESOLVE_RETRY_MS, signal);

@@ -41,6 +41,10 @@ export function reasonNotToServePort(id: VirtualId, service: Service, node: Node
   const { protocol, address, port } = id;
   if (protocol !== "TCP") return undefined;
   if (node.apiEndpoints.some((each) => each.port === port && each.address === address)) return "the API server's";
+  // An address that the cluster assigned may be the very way to the API server.
+  const { apiServerAddresses, apiServerPort } = node.settings;
+  const isNamed = port === apiServerPort && apiServerAddresses.includes(address);
+  if (isNamed && service.externalIps.includes(address) && !balancersOf(service).has(address)) return "the API server's";
   if (port === node.settings.healthPort && isOwn(address, node)) return "the one that this proxy is probed on";
   const isKubelet = port === KUBELET_PORT && (isOwn(address, node) || protectionIn(service, address, node));
   return isKubelet ? "a kubelet's" : undefined;

@@ -38,6 +38,8 @@ export interface ProxySettings {
   readonly neverBind: readonly Cidr[];
   /** What the kubeconfig's server resolves to. */
   readonly apiServerAddresses: readonly Address[];
+  /** The port that this daemon connects to there. */
+  readonly apiServerPort: number | undefined;
   /** Where the kubelet probes this daemon, if anywhere. */
   readonly healthPort: number | undefined;
   /** 0 lets a drain last as long as its connections. */
@@ -59,6 +61,7 @@ export const DEFAULT_SETTINGS: Omit<ProxySettings, "nodeName"> = {
   excludeCidrs: [],
   neverBind: [],
   apiServerAddresses: [],
+  apiServerPort: undefined,
   healthPort: 10256,
   drainTimeoutMs: 0,
   serviceBudget: 1_200_000,

@@ -140,7 +140,7 @@ for (const scheme of ["http", "https", "socks5"] as const) {
     await client.get(NODES);
     await client.get(NODES);
     t.strictSame(proxy.targets, [`api.test:${port}`], "one tunnel, to a name that only the proxy resolves");
-    t.strictSame(await client.addresses(), ["127.0.0.1"]);
+    t.strictSame([await client.addresses(), client.port], [["127.0.0.1"], proxy.port]);
     await t.rejects((await through(`${SECRET}%40`, `https://other.test:${port}`)).get(NODES), /does not match/);
     await refusedWithoutSecret(t, (await through(SECRET)).get(NODES), /the proxy at .*(407|refused the login)/);
     proxy.hangsUp = true;
@@ -157,7 +157,7 @@ for (const host of ["127.0.0.1", "::1"]) {
     writeFileSync(join(dir, "token"), TOKEN);
     const env = { KUBERNETES_SERVICE_HOST: host, KUBERNETES_SERVICE_PORT: new URL(api.url).port };
     const client = await open({ env, serviceAccountDirectory: dir });
-    t.strictSame(await client.addresses(), [host]);
+    t.strictSame([await client.addresses(), client.port], [[host], Number(env.KUBERNETES_SERVICE_PORT)]);
     const source = watchApi({ ...world, client });
     t.teardown(() => source.stop());
     source.start();

@@ -175,6 +175,17 @@ t.test("the ports of the API server and of kubelets are not taken", async (t) =>
   }
 });
 
+t.test("no external IP takes the kubeconfig's server, though no slice lists it", async (t) => {
+  const settings = { apiServerAddresses: [FAR], apiServerPort: 6443 };
+  for (const semantics of SEMANTICS) {
+    const outside = (spec: ServiceOptions): string[] =>
+      keysOf(service("web", "10.96.0.20", spec), { settings }, semantics).slice(1);
+    t.strictSame(outside({ externalIps: [FAR, NEAR], port: 6443 }), [`TCP ${NEAR}:6443`]);
+    t.strictSame(outside({ externalIps: [FAR], port: 443 }), [`TCP ${FAR}:443`]);
+    t.strictSame(outside({ balancer: FAR, port: 6443 }), [`TCP ${FAR}:6443`], "a balancer may be the way to it");
+  }
+});
+
 t.test("the port of the liveness probe is not taken, on this node's address alone", async (t) => {
   const web = service("web", "10.96.0.20", { externalIps: [NODE_IP, FAR], port: 10256 });
   for (const semantics of SEMANTICS) t.strictSame(keysOf(web, {}, semantics).slice(1), [`TCP ${FAR}:10256`]);

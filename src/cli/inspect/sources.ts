@@ -126,7 +126,10 @@ export async function readObjects(
   try {
     for (const note of (await listApi({ client, store: cluster })).notes) output.note(note);
     if (focus !== undefined && !cluster.service(focus)) await fetchService({ client, store: cluster }, focus);
-    return { cluster, settings: { ...config.proxy, apiServerAddresses: await client.addresses() } };
+    return {
+      cluster,
+      settings: { ...config.proxy, apiServerAddresses: await client.addresses(), apiServerPort: client.port },
+    };
   } finally {
     client.close();
   }

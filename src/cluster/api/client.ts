@@ -13,7 +13,7 @@ import { escapeControls } from "../../support/text.js";
 import { MAX_OBJECT_LENGTH, parseJson } from "../list-splitter.js";
 import { createAgent } from "./agent.js";
 import type { Connection, Secrets } from "./credentials.js";
-import { hostOf } from "./tunnel.js";
+import { hostOf, portOf } from "./tunnel.js";
 
 /** A request ends when the server has sent nothing for this long, however long it has lasted. */
 export const SILENCE_MS = 50_000;
@@ -52,6 +52,8 @@ export class ApiClient {
   readonly server: string;
   /** Whether the server's certificate is checked. Only the kubeconfig can turn that off. */
   readonly verified: boolean;
+  /** Of the server, or of the proxy that leads to it. */
+  readonly port: number;
   private readonly secure: boolean;
   private readonly host: string;
   private readonly agent: http.Agent;
@@ -65,6 +67,7 @@ export class ApiClient {
     this.secure = server.protocol === "https:";
     this.verified = this.secure && verify;
     this.host = hostOf(connection.proxy ?? server);
+    this.port = portOf(connection.proxy ?? server);
     this.agent = createAgent(connection);
   }
 

@@ -12,7 +12,7 @@ const HANDSHAKE_MS = 10_000;
 const Socks = { version: 5, noLogin: 0, login: 2, loginVersion: 1, connect: 1, ipv4: 1, name: 3, ok: 0 } as const;
 
 export const hostOf = (url: URL): string => url.hostname.replace(/^\[|\]$/g, "");
-const portOf = (url: URL): number => Number(url.port || DEFAULT_PORTS[url.protocol]);
+export const portOf = (url: URL): number => Number(url.port || DEFAULT_PORTS[url.protocol]);
 const loginOf = (url: URL): string[] => (url.username ? [url.username, url.password].map(decodeURIComponent) : []);
 
 export async function openTunnel(proxy: URL, target: URL): Promise<Socket> {
