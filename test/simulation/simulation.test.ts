@@ -65,8 +65,8 @@ const PLANTED: [bug: string, file: string, text: string | RegExp, replacement: s
   [
     "an endpoint that has left keeps its weight",
     "plan/servers.js",
-    "return departing.sort(",
-    "return departing.filter((each) => each.state !== 'gone').sort(",
+    ".sort(trafficFirst)",
+    ".filter((each) => each.state !== 'gone')",
     /unlisted address/,
   ],
 ];
