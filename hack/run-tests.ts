@@ -50,10 +50,14 @@ const ON_REQUEST = [
   "other-modes",
   "nft-other-modes",
   "nft-neighbours",
+  "nft",
+  "network-plugin",
+  "settings",
+  "start-up",
 ].map((name) => `test/e2e/${name}.test.ts`);
 
 /** These take longest, so they go first, and no core idles at the end. */
-const SLOWEST = ["takeover", "start-up", "node-faults", "nft", "strict", "settings", "simulation/"];
+const SLOWEST = ["takeover", "strict", "start-up", "node-faults", "nft", "settings", "simulation/"];
 const rank = (source: string): number => [...SLOWEST, ""].findIndex((part) => source.includes(`/${part}`));
 
 const compiled = (source: string): string => join("dist", source.replace(/\.ts$/, ".js"));
