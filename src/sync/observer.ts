@@ -13,6 +13,8 @@ export interface PassReport {
   readonly applied: readonly Operation[];
   /** The changed Services that the kernel now matches. */
   readonly programmed: readonly ServiceKey[];
+  /** It matches every Service that has changed. */
+  readonly isCurrent: boolean;
 }
 
 export type { HealthCheck };

@@ -305,7 +305,8 @@ export class Syncer {
     this.ready ||= sharedStateIsIn && mostWork && backlog.isEmpty && backlog.unread.isEmpty;
     if (sharedStateIsIn) this.lastSyncedAt = clock.now();
     this.workingSince = undefined;
-    this.observer.passEnded?.({ startedAt, endedAt: clock.now(), applied, programmed });
+    const isCurrent = this.unprogrammed.size + this.dirty.size === 0;
+    this.observer.passEnded?.({ startedAt, endedAt: clock.now(), applied, programmed, isCurrent });
   }
 
   /** Returns the Services whose objects had changed. */

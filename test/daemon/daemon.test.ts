@@ -168,6 +168,22 @@ t.test("nothing is programmed, and /readyz fails, until both lists are complete"
   await t.resolves(daemon.stop());
 });
 
+t.test("Services count as pending until their own pass, however many come before it", async (t) => {
+  const kernel = new FakeKernel();
+  let [added, release] = [0, (): void => undefined];
+  const held = new Promise<undefined>((resolve) => (release = () => resolve(undefined)));
+  kernel.requests.fault = ({ name }) => (name === "add-virtual" && ++added === 2500 ? held : undefined);
+  const services = Array.from({ length: 3000 }, (_, n) =>
+    rawService(`s${n}`, { clusterIP: `10.97.${n >> 8}.${n & 255}` }),
+  );
+  const daemon = await start(t, { kernel, before: (api) => api.put(...services) });
+  const pending = async () => Number(/^kubeproxy_\w+service_changes_pending (\d+)/m.exec(await daemon.metrics())?.[1]);
+  await daemon.eventually(() => added >= 2500);
+  t.ok((await pending()) >= 500, `${await pending()} are pending`);
+  release();
+  await daemon.eventually(async () => (await pending()) === 0);
+});
+
 t.test("a daemon that cannot list does not stay healthy, and recovers when it can", async (t) => {
   const before = (api: FakeApiServer) => void api.forbidden.add("list services");
   const daemon = await start(t, { args: ["--ipvs-sync-period=5s"], before });

@@ -84,7 +84,7 @@ export class Metrics {
     if (family && earlier.length < MOST_TRIGGERS) this.triggers.set(change.service, [...earlier, { family, at }]);
   }
 
-  passEnded({ startedAt, endedAt, applied, programmed }: PassReport): void {
+  passEnded({ startedAt, endedAt, applied, programmed, isCurrent }: PassReport): void {
     // One pass serves both families.
     for (const family of this.state.families) this.syncs.observe(family, (endedAt - startedAt) / 1000);
     this.writes += applied.length;
@@ -96,10 +96,7 @@ export class Metrics {
       for (const waiting of this.waiting) waiting.delete(service);
     }
     // Changes from before the first pass to Services that it never saw are not reported as programmed.
-    const status = this.state.syncer?.status();
-    if (status?.waitingSince === undefined && status?.failingObjects === 0) {
-      for (const waiting of this.waiting) if (waiting.size > 0) waiting.clear();
-    }
+    if (isCurrent) for (const waiting of this.waiting) if (waiting.size > 0) waiting.clear();
   }
 
   render(): string {
