@@ -27,7 +27,7 @@ const kernel = oneOf("kernel", values.kernel, ["qemu", "uml"]);
 const PEERS = kernel === "qemu" ? ["floor", "nftables", "ipvs"] : ["floor", "ipvs"];
 const peers = someOf("peers", values.peers ?? PEERS.join(), PEERS);
 
-const lab = await enterLab({ kernel, tools: ["kube-proxy"], memory: "4G", limitSeconds: 4 * 3600 });
+const lab = await enterLab({ kernel, tools: ["kube-proxy"], memory: "4G", cpus: 2, limitSeconds: 4 * 3600 });
 const { node } = lab;
 const samples = await populate(lab, services, endpoints);
 

@@ -15,6 +15,8 @@ export type KernelKind = "uml" | "qemu";
 export interface MachineOptions {
   readonly kernel?: KernelKind;
   readonly memory?: string;
+  /** For QEMU. With two, one may run stale code while the other patches a static key, and the guest dies of an int3. */
+  readonly cpus?: number;
   readonly kernelArguments?: string[];
 }
 
@@ -46,7 +48,7 @@ export function installKernel(kind: KernelKind): void {
 function commandLine(
   kind: KernelKind,
   dir: string,
-  { memory = "2G", kernelArguments = [] }: MachineOptions,
+  { memory = "2G", cpus = 1, kernelArguments = [] }: MachineOptions,
 ): [string, string[]] {
   const settings = [`LAB_KERNEL=${kind}`, `LAB_DIR=${dir}`, "quiet", ...kernelArguments];
   if (kind === "uml") {
@@ -57,7 +59,7 @@ function commandLine(
   }
   const options = [
     // Under QEMU 7.2, cmpxchg16b can corrupt the flags register, and the guest dies of a double fault.
-    ["-accel", "tcg", "-cpu", "max,-cx16", "-smp", "2", "-m", memory, "-nographic", "-no-reboot"],
+    ["-accel", "tcg", "-cpu", "max,-cx16", "-smp", String(cpus), "-m", memory, "-nographic", "-no-reboot"],
     ["-kernel", join(QEMU_KERNEL, "vmlinuz"), "-initrd", join(QEMU_KERNEL, "initrd.gz")],
     ["-append", ["console=ttyS0", "panic=-1", "mitigations=off", `LAB_INIT=${INIT}`, ...settings].join(" ")],
     ["-virtfs", "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap"],
