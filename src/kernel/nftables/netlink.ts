@@ -1,5 +1,6 @@
 import { FAMILIES, type Family } from "../../model/address.js";
 import type { Requests } from "../../netlink/batch.js";
+import type { Message } from "../../netlink/reader.js";
 import { Bus, RequestFlag } from "../../netlink/wire.js";
 import { Channel, type NetlinkOptions } from "../channel.js";
 import { unless } from "../errors.js";
@@ -25,23 +26,11 @@ export class NetlinkNftables implements Nftables {
   }
 
   listDormantTables(): Promise<NftTable[]> {
-    const listing = this.ask((channel) =>
-      channel.dump("list nftables tables", undefined, {
-        encode: (writer) => encodeRequest(writer, Command.getTable, undefined, RequestFlag.dump),
-        decode: decodeDormantTable,
-      }),
-    );
-    return orNoneWithoutNftables(listing);
+    return this.listAll("list nftables tables", Command.getTable, decodeDormantTable);
   }
 
   listChains(): Promise<NftChain[]> {
-    const listing = this.ask((channel) =>
-      channel.dump("list nftables chains", undefined, {
-        encode: (writer) => encodeRequest(writer, Command.getChain, undefined, RequestFlag.dump),
-        decode: decodeChain,
-      }),
-    );
-    return orNoneWithoutNftables(listing);
+    return this.listAll("list nftables chains", Command.getChain, decodeChain);
   }
 
   listRules(table: NftTable): Promise<NftRule[]> {
@@ -78,6 +67,20 @@ export class NetlinkNftables implements Nftables {
       writer.string(RuleAttribute.chain, chain);
       writer.bigEndian64(RuleAttribute.handle, handle);
     });
+  }
+
+  private listAll<Entry>(
+    operation: string,
+    command: Parameters<typeof encodeRequest>[1],
+    decode: (message: Message, entries: Entry[]) => void,
+  ): Promise<Entry[]> {
+    const listing = this.ask((channel) =>
+      channel.dump(operation, undefined, {
+        encode: (writer) => encodeRequest(writer, command, undefined, RequestFlag.dump),
+        decode,
+      }),
+    );
+    return orNoneWithoutNftables(listing);
   }
 
   /** nftables takes a write only as part of a transaction. */
