@@ -17,8 +17,6 @@ import type { ProxySettings } from "../model/settings.js";
 import { API_SERVICE, takesNodePorts } from "./delivery.js";
 import type { Match } from "./rule.js";
 
-export { API_SERVICE };
-
 export interface HostFacts {
   readonly families: readonly Family[];
   /** On every interface but `kube-ipvs0`. */

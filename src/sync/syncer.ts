@@ -1,5 +1,6 @@
 // The single writer. Changes mark Services dirty, and passes run one at a time over whatever is dirty.
-import { API_SERVICE, nodeFacts } from "../desired/node.js";
+import { API_SERVICE } from "../desired/delivery.js";
+import { nodeFacts } from "../desired/node.js";
 import { SETS } from "../desired/sets.js";
 import { DesiredState } from "../desired/state.js";
 import type { ServiceWarning } from "../desired/warnings.js";
@@ -286,8 +287,9 @@ export class Syncer {
     const isQueued = backlog.holding();
     const state = reconciler.prerequisites();
     const programmed: ServiceKey[] = [];
-    const written = applied.flatMap(({ service }) => service ?? []);
-    for (const key of backlog.isInBulk ? new Set([...changed, ...written]) : this.unprogrammed) {
+    const touched = backlog.isInBulk ? new Set(changed) : undefined;
+    if (touched) for (const { service } of applied) if (service !== undefined) touched.add(service);
+    for (const key of touched ?? this.unprogrammed) {
       this.notices.announceHealthCheck(key, state);
       if (!behind.has(key) && !isQueued(key) && this.unprogrammed.delete(key)) programmed.push(key);
     }
