@@ -2,7 +2,7 @@
 import type { Config } from "../config/config.js";
 import { isTransient, KernelError } from "../kernel/errors.js";
 import type { Kernel } from "../kernel/kernel.js";
-import { sleep } from "../support/clock.js";
+import { sleep, untilNext } from "../support/clock.js";
 import type { Log } from "../support/log.js";
 import type { RunContext } from "./objects.js";
 import { comparer, CONNTRACK_MAX, IPV6_FORWARDING, setTunable, type Compare, type Mismatch } from "./tunables.js";
@@ -67,7 +67,7 @@ export class Tuner {
   async keep({ clock, signal, hasIpv6Services, onDamage }: KeepOptions): Promise<void> {
     const { syncPeriodMs } = this.config;
     for (let tunedAt = clock.now(); ;) {
-      await sleep(clock, Math.min(PERIOD_MS, syncPeriodMs), signal);
+      await sleep(clock, untilNext(clock, Math.min(PERIOD_MS, syncPeriodMs)), signal);
       if (signal.aborted) return;
       if (clock.now() + PERIOD_MS > tunedAt + syncPeriodMs || (await this.compare?.("essential"))?.length !== 0) {
         tunedAt = clock.now();

@@ -1,5 +1,5 @@
 // Whose turn it is to write: never ours beside kube-proxy, and among our own daemons the newest that can work.
-import { sleep } from "../support/clock.js";
+import { sleep, untilNext } from "../support/clock.js";
 import { messageOf } from "../support/errors.js";
 import { unlessAborted } from "./abort.js";
 import type { ControlAddress } from "./control/address.js";
@@ -115,7 +115,7 @@ export class Turns {
   private async watchForOtherProxy(signal: AbortSignal): Promise<OtherProxy | undefined> {
     const { detector, ports, clock } = this.options;
     for (;;) {
-      await sleep(clock, POLL_WHILE_WRITING_MS, signal);
+      await sleep(clock, untilNext(clock, POLL_WHILE_WRITING_MS), signal);
       if (signal.aborted) return undefined;
       const other = await detector.findOtherProxy(() => ports.notOurs());
       if (other !== undefined) return other;

@@ -20,6 +20,14 @@ export const systemClock: Clock = {
   yieldToEventLoop: () => new Promise((resolve) => setImmediate(resolve)),
 };
 
+/** A timer may fire this much before its time. */
+const EARLY_MS = 10;
+
+/** The time until a period next begins. Polls that wait for it share one wake-up, which costs more than any of them. */
+export function untilNext(clock: Clock, periodMs: number): number {
+  return periodMs + EARLY_MS - ((clock.now() + EARLY_MS) % periodMs);
+}
+
 /** Resolves after the delay, or as soon as the signal aborts. */
 export function sleep(clock: Clock, delayMs: number, signal?: AbortSignal): Promise<void> {
   return new Promise((resolve) => {

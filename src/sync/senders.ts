@@ -5,7 +5,7 @@ import type { DesiredState } from "../desired/state.js";
 import type { Kernel } from "../kernel/kernel.js";
 import { familyOf, type Address, type Family } from "../model/address.js";
 import { PROTOCOLS, realKey } from "../model/ipvs.js";
-import type { Cancel, Clock } from "../support/clock.js";
+import { untilNext, type Cancel, type Clock } from "../support/clock.js";
 
 const POLL_MS = 1000;
 /** A flood of forged packets must not cost a conntrack dump each second. */
@@ -33,7 +33,7 @@ export class Senders {
   /** Polls for as long as any balancer's address has a local route. */
   start(): void {
     if (this.stopped || this.families.length === 0) return;
-    this.cancel ??= this.clock.after(POLL_MS, () => {
+    this.cancel ??= this.clock.after(untilNext(this.clock, POLL_MS), () => {
       // The set keeps its members until a poll succeeds, and the drift scan reports a kernel that cannot be read.
       void this.poll()
         .catch(() => undefined)

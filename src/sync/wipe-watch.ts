@@ -1,5 +1,5 @@
 // Asks for the sentinels each second, and for a drift check when one has gone.
-import type { Cancel, Clock } from "../support/clock.js";
+import { untilNext, type Cancel, type Clock } from "../support/clock.js";
 import type { SyncObserver } from "./observer.js";
 import type { Sentinel } from "./sentinels.js";
 
@@ -45,7 +45,7 @@ export class WipeWatch {
 
   start(): void {
     if (this.stopped || this.pollMs === Infinity) return;
-    this.cancel = this.clock.after(this.pollMs, () => {
+    this.cancel = this.clock.after(untilNext(this.clock, this.pollMs), () => {
       // A failed read proves nothing, and the drift check reports a kernel that cannot be read.
       void this.poll()
         .catch(() => undefined)
