@@ -60,21 +60,19 @@ export class Writer {
 
   /** Writes until the signal aborts, and resolves when the last write has ended. It reads the kernel afresh. */
   async run(signal: AbortSignal): Promise<void> {
-    const { kernel, feed, config, clock, log, state, metrics, readKernelEarly = true } = this.options;
+    const { kernel, feed, config, clock, log, state, metrics } = this.options;
     this.turnBegins.abort();
     await this.rehearsal;
     const syncer = await this.makeSyncer(signal);
     if (syncer === undefined) return;
-    // The trial ends before the syncer reads, since a dump misses entries if the table changes under it.
-    const virtuals = this.isRehearsed ? undefined : await this.tryScheduler(signal);
+    const mayStart = await this.prepare(syncer, signal);
     const tuner = new Tuner(kernel, config, log);
     const besidePasses: Promise<unknown>[] = [];
     this.onReady = () => void besidePasses.push(this.onceReady(syncer, signal).catch(this.options.onFatal));
     state.syncer = syncer;
     state.failingSettings = tuner.failing;
     try {
-      if (virtuals === undefined && !this.isRehearsed) return;
-      if (readKernelEarly) syncer.prepare(virtuals);
+      if (!mayStart) return;
       void kernel.preloadModules?.();
       const steps = [() => tuner.tune(), () => readNftablesMode(kernel, syncer.observed)];
       const patient = steps.map((step) => patiently({ clock, log, signal }, step));
@@ -89,6 +87,15 @@ export class Writer {
       await syncer.stop();
       await Promise.allSettled([syncer.rulesWritten(), ...besidePasses]);
     }
+  }
+
+  /** The trial of the scheduler ends before the syncer reads, since a dump misses entries if the table changes under it. */
+  private async prepare(syncer: Syncer, signal: AbortSignal): Promise<boolean> {
+    const { readKernelEarly = true } = this.options;
+    const virtuals = this.isRehearsed ? undefined : await this.tryScheduler(signal);
+    if (virtuals === undefined && !this.isRehearsed) return false;
+    if (readKernelEarly) syncer.prepare(virtuals);
+    return true;
   }
 
   private async rehearseUntil(signal: AbortSignal): Promise<void> {

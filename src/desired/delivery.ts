@@ -1,6 +1,6 @@
 // Which addresses a Service may have, and how their packets come to IPVS. Making an address local takes all of its
 // ports and cuts the node off from any host that really has it, so nothing else decides that.
-import { cidrContains, familyOf, hostPrefixLength, type Address } from "../model/address.js";
+import { familyOf, hostPrefixLength, isInAny, type Address } from "../model/address.js";
 import type { VirtualId } from "../model/ipvs.js";
 import { serviceKey, type Service, type ServiceKey } from "../model/objects.js";
 import type { ProxySettings } from "../model/settings.js";
@@ -68,7 +68,7 @@ export function reasonForDnat(address: Address, service: Service, node: NodeFact
   const { semantics, strictArp, detectLocal } = node.settings;
   if (protection !== undefined || semantics === "compatible") return protection;
   if (!balancersOf(service).has(address)) return "an external IP, which may be any host's";
-  if (cidrContains("169.254.0.0/16", address)) return "link-local, and so may be any neighbour's";
+  if (address.startsWith("169.254.")) return "link-local, and so may be any neighbour's";
   if (node.heardAddresses.includes(address)) return "one that another host sends from";
   if (node.nodeAddresses.includes(address)) return "this node's, on a router that translates it";
   if (detectLocal.mode === "ClusterCIDR" && isInAny(detectLocal.cidrs, address)) return "in the cluster's pod range";
@@ -117,10 +117,6 @@ function neededAs(address: Address, node: NodeFacts): string | undefined {
 
 function isOwn(address: Address, node: NodeFacts): boolean {
   return node.hostAddresses.includes(address) || node.nodeAddresses.includes(address);
-}
-
-function isInAny(ranges: readonly string[], address: Address): boolean {
-  return ranges.some((range) => cidrContains(range, address));
 }
 
 let last: { readonly service: Service; readonly balancers: ReadonlySet<Address> } | undefined;

@@ -1,5 +1,5 @@
 // One address and port of a Service, with everything that the kernel needs in order to serve it.
-import { cidrContains, familyOf, prefixLengthOf, type Address, type Family } from "../model/address.js";
+import { familyOf, isInAny, prefixLengthOf, type Address, type Family } from "../model/address.js";
 import { virtualKey, type RealId, type VirtualKey, type VirtualServer } from "../model/ipvs.js";
 import type { Service, ServiceKey, ServicePort, TrafficPolicy } from "../model/objects.js";
 import type { Scheduling } from "./annotations.js";
@@ -217,7 +217,7 @@ function restrictSources(draft: Draft, { service, node, family }: PortContext): 
   if (strict || usesDnat(draft)) join(draft, "checkedEarly");
 
   // A process on the node sends to a local address from that same address.
-  if (node.nodeIps.some((nodeIp) => ranges.some((range) => cidrContains(range, nodeIp)))) {
+  if (node.nodeIps.some((nodeIp) => isInAny(ranges, nodeIp))) {
     join(draft, "sourceIp", `${portMember(draft.virtual)},${draft.virtual.address}`);
   } else {
     addRules(draft, [nodeBlockRule(draft.virtual)]);

@@ -1,7 +1,7 @@
 // What the Node object, the host and the settings say about this node, boiled down.
 import {
-  cidrContains,
   familyOf,
+  isInAny,
   hostPrefixLength,
   isIpv6LinkLocal,
   isLoopback,
@@ -157,7 +157,7 @@ export function isInCluster(node: NodeFacts, source: Address): boolean | undefin
   const cidrs = (pods?.kind === "source" ? [pods.cidr] : node.podCidrs).filter(
     (cidr) => familyOf(cidr) === familyOf(source),
   );
-  if (node.hostAddresses.includes(source) || cidrs.some((cidr) => cidrContains(cidr, source))) return true;
+  if (node.hostAddresses.includes(source) || isInAny(cidrs, source)) return true;
   return cidrs.length > 0 ? false : undefined;
 }
 

@@ -26,8 +26,8 @@ export function markDead(
 }
 
 /** Verdicts can be wrong, so at most half go, and never the last. */
-export function withoutDead(reals: readonly Candidate[]): readonly Candidate[] {
-  if (!reals.some(({ dead }) => dead)) return reals;
+export function withoutDead(reals: readonly Candidate[], { deadNodes }: Overrides): readonly Candidate[] {
+  if (deadNodes.size === 0 || !reals.some(({ dead }) => dead)) return reals;
   let mayGo = Math.floor(reals.filter(({ weight }) => weight > 0).length / 2);
   return reals.filter(({ dead, weight }) => !(dead && weight > 0 && mayGo-- > 0));
 }

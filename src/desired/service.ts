@@ -86,7 +86,7 @@ function served(
   // The subset that all nodes share may have no endpoint here.
   const here = hasLocalPolicy && everywhere !== listings ? everywhere.onThisNode() : undefined;
   const scheduled = (chosen: readonly Candidate[]): Selection => {
-    const reals = withoutDead(chosen);
+    const reals = withoutDead(chosen, overrides);
     if (named.slowStartMs) return { scheduling: named, reals: withShares(reals, overrides.shares.get(key)) };
     const scheduling = withRoomFor(chosen.length, named, node);
     return { scheduling, reals: scaledToFit(reals, scheduling) };
@@ -137,49 +137,50 @@ function reasonToSkip(service: Service, node: NodeFacts): string | undefined {
 }
 
 function frontEndsOf(context: PortContext, warnings: ServiceWarning[]): FrontEnd[] {
-  const { service, port, family, clusterIp, node } = context;
-  const mayTake = (address: Address, number: number): boolean => {
-    const id = { protocol: port.protocol, address, port: number };
-    const owner = reasonNotToServePort(id, service, node);
-    if (owner !== undefined) warnings.push(notServed(virtualKey(id), owner));
-    return owner === undefined;
-  };
+  const { service, port, clusterIp, node } = context;
+  if (!mayTake(context, clusterIp, port.port, warnings)) return [];
+  const external: FrontEnd[] = [];
   let tunnelling: Tunnelling | undefined;
-  const isDirect = (address: Address): boolean => {
-    const reason = reasonForNat(context, address);
-    if (reason !== undefined)
-      warnings.push({ reason: "NoDirectReturn", message: `${address} stays on NAT: ${reason}` });
-    return reason === undefined;
-  };
-  const at =
-    (kind: ExternalKind, number: number) =>
-    (address: Address): readonly FrontEnd[] => {
-      if (familyOf(address) !== family) return NONE;
-      const refusal = reasonNotToServe(address, node);
-      if (refusal !== undefined) warnings.push(notServed(address, refusal));
-      if (refusal !== undefined || !mayTake(address, number)) return NONE;
-      return kind === "load-balancer" && asksForDirectReturn(service) && isDirect(address)
-        ? directFrontEnds(context, address, (tunnelling ??= tunnellingOf(context)))
-        : externalFrontEnds(context, kind, address);
-    };
-  if (!mayTake(clusterIp, port.port)) return [];
-  const balancers = service.ingress.filter(({ mode }) => mode === "VIP").map(({ address }) => address);
-  const external = [
-    ...balancers.flatMap(at("load-balancer", port.port)),
-    ...service.externalIps.flatMap(at("external-ip", port.port)),
-    ...(port.nodePort === 0 ? NONE : node.nodePortAddresses).flatMap(at("node-port", port.nodePort)),
-  ];
+  for (const { kind, address } of externalAddresses(context)) {
+    const refusal = reasonNotToServe(address, node);
+    if (refusal !== undefined) warnings.push(notServed(address, refusal));
+    else if (!mayTake(context, address, kind === "node-port" ? port.nodePort : port.port, warnings)) continue;
+    else if (kind === "load-balancer" && asksForDirectReturn(service) && isDirect(context, address, warnings))
+      external.push(...directFrontEnds(context, address, (tunnelling ??= tunnellingOf(context))));
+    else external.push(...externalFrontEnds(context, kind, address));
+  }
   return [clusterFrontEnd(context, external.length > 0 || port.nodePort !== 0), ...external];
+}
+
+function externalAddresses({ service, port, family, node }: PortContext): { kind: ExternalKind; address: Address }[] {
+  const all: { kind: ExternalKind; address: Address }[] = [];
+  for (const { address, mode } of service.ingress) if (mode === "VIP") all.push({ kind: "load-balancer", address });
+  for (const address of service.externalIps) all.push({ kind: "external-ip", address });
+  if (port.nodePort !== 0) for (const address of node.nodePortAddresses) all.push({ kind: "node-port", address });
+  return all.filter(({ address }) => familyOf(address) === family);
+}
+
+function mayTake(context: PortContext, address: Address, port: number, warnings: ServiceWarning[]): boolean {
+  const id = { protocol: context.port.protocol, address, port };
+  const owner = reasonNotToServePort(id, context.service, context.node);
+  if (owner !== undefined) warnings.push(notServed(virtualKey(id), owner));
+  return owner === undefined;
+}
+
+function isDirect(context: PortContext, address: Address, warnings: ServiceWarning[]): boolean {
+  const reason = reasonForNat(context, address);
+  if (reason !== undefined) warnings.push({ reason: "NoDirectReturn", message: `${address} stays on NAT: ${reason}` });
+  return reason === undefined;
 }
 
 /** A pod that is balanced onto itself must see the packet come from elsewhere. */
 function hairpinsOf(candidates: readonly Candidate[], { protocol }: ServicePort, family: Family): SetMember[] {
-  return candidates
-    .filter(({ local }) => local)
-    .map(({ address, port }) => ({
-      set: SETS[family].loopBack,
-      member: `${portMember({ protocol, address, port })},${address}`,
-    }));
+  const hairpins: SetMember[] = [];
+  for (const { local, address, port } of candidates) {
+    if (local)
+      hairpins.push({ set: SETS[family].loopBack, member: `${portMember({ protocol, address, port })},${address}` });
+  }
+  return hairpins;
 }
 
 /** An address may be listed twice, as when an external IP is also the balancer's. It then joins both kinds' sets. */

@@ -143,6 +143,7 @@ export class DesiredState {
 
   warningsOf(key: ServiceKey): readonly ServiceWarning[] {
     const desired = this.byService.get(key);
+    if (this.losers.size === 0) return desired?.warnings ?? [];
     const contested = claimsOf(desired).filter((each) => this.losers.has(each.key));
     const conflicts = contested.flatMap((each) => conflictWarning(each, this.claimsOn(each.key)) ?? []);
     return (desired?.warnings ?? []).concat(abridged(conflicts));

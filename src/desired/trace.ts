@@ -1,5 +1,5 @@
 // Whether a connection is admitted and masqueraded. The answer comes from running the very rules that we write.
-import { cidrContains, familyOf, type Address } from "../model/address.js";
+import { familyOf, isInAny, type Address } from "../model/address.js";
 import { realKey, virtualKey, type RealKey, type RealServer, type VirtualId } from "../model/ipvs.js";
 import { TUNNELS } from "../model/tunnel.js";
 import { traverse, type Cause, type Netfilter, type Packet } from "./netfilter.js";
@@ -90,8 +90,7 @@ export function trace(dataplane: Dataplane, destination: VirtualId, source: Addr
 /** Where pods are told by their interface, an address in this node's pod range is taken to be a pod's. */
 function likelyDevice({ node }: DesiredState, source: Address): string | undefined {
   const detection = node.settings.detectLocal;
-  if (node.hostAddresses.includes(source) || !node.podCidrs.some((cidr) => cidrContains(cidr, source)))
-    return undefined;
+  if (node.hostAddresses.includes(source) || !isInAny(node.podCidrs, source)) return undefined;
   if (detection.mode === "BridgeInterface") return detection.name;
   return detection.mode === "InterfaceNamePrefix" ? detection.prefix : undefined;
 }

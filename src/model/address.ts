@@ -12,8 +12,15 @@ const V4_PATTERN = String.raw`(?:${OCTET}\.){3}${OCTET}`;
 const CANONICAL_V4 = new RegExp(`^${V4_PATTERN}$`);
 const DOT = 46;
 const ZERO = 48;
-/** Room for two addresses, reused to spare `cidrContains` an allocation. */
-const compared = new Uint8Array(32);
+/** Reused, to spare `isInAny` an allocation. */
+const compared = new Uint8Array(16);
+/** A node's ranges are asked about every Service's addresses, and are parsed once. */
+const networks = new WeakMap<readonly Cidr[], readonly Network[]>();
+
+interface Network {
+  readonly bytes: Uint8Array;
+  readonly length: number;
+}
 
 /** The family of a canonical address or CIDR. */
 export function familyOf(address: string): Family {
@@ -82,13 +89,27 @@ export function prefixLengthOf(cidr: Cidr): number {
 }
 
 export function cidrContains(cidr: Cidr, address: Address): boolean {
-  if (familyOf(cidr) !== familyOf(address)) return false;
-  const length = prefixLengthOf(cidr);
+  return holdsCompared(parseNetwork(cidr), writeAddress(address, compared, 0));
+}
+
+export function isInAny(ranges: readonly Cidr[], address: Address): boolean {
+  if (ranges.length === 0) return false;
+  const parsed = networks.get(ranges) ?? ranges.map(parseNetwork);
+  networks.set(ranges, parsed);
   const size = writeAddress(address, compared, 0);
-  writeAddress(cidr.slice(0, cidr.indexOf("/")), compared, size);
-  for (let index = 0; index < size; index++) {
-    if (((compared[index] ?? 0) & maskOfByte(length, index)) !== compared[size + index]) return false;
-  }
+  return parsed.some((network) => holdsCompared(network, size));
+}
+
+function parseNetwork(cidr: Cidr): Network {
+  const bytes = new Uint8Array(hostPrefixLength(familyOf(cidr)) / 8);
+  writeAddress(cidr.slice(0, cidr.indexOf("/")), bytes, 0);
+  return { bytes, length: prefixLengthOf(cidr) };
+}
+
+function holdsCompared({ bytes, length }: Network, size: number): boolean {
+  if (size !== bytes.length) return false;
+  for (let index = 0; index < size; index++)
+    if (((compared[index] ?? 0) & maskOfByte(length, index)) !== bytes[index]) return false;
   return true;
 }
 

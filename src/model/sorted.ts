@@ -18,15 +18,21 @@ export function withChanges<Item extends Keyed>(
   items: readonly Item[],
   changes: ReadonlyMap<string, Item | undefined>,
 ): Item[] {
-  const changed: Item[] = [];
-  let next = 0;
+  // Growing a list of thousands by `push` would take longer than all the rest.
+  const changed = new Array<Item>(items.length + changes.size);
+  let [next, count] = [0, 0];
+  const copyUpTo = (end: number): void => {
+    while (next < end) changed[count++] = items[next++] as Item;
+  };
   for (const key of [...changes.keys()].sort()) {
-    for (const end = positionOf(items, key, next); next < end; next++) changed.push(items[next] as Item);
+    copyUpTo(positionOf(items, key, next));
     if (items[next]?.key === key) next++;
     const item = changes.get(key);
-    if (item) changed.push(item);
+    if (item) changed[count++] = item;
   }
-  return changed.concat(items.slice(next));
+  copyUpTo(items.length);
+  changed.length = count;
+  return changed;
 }
 
 /** Of the first item whose key is not lower. */

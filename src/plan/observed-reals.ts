@@ -14,6 +14,8 @@ export interface Difference {
   readonly surplus: readonly ObservedReal[];
 }
 
+const NO_DIFFERENCE: Difference = { unmet: [], surplus: [] };
+
 export function forwardsAlike(a: RealServer, b: RealServer): boolean {
   return (a.forwarding ?? "nat") === (b.forwarding ?? "nat");
 }
@@ -22,6 +24,8 @@ export class ObservedReals {
   private count: number;
   /** Writes since the list was last needed. Inserting each at once would cost the length of the list. */
   private changes: Map<RealKey, ObservedReal | undefined> | undefined;
+  /** A pass asks for the same comparison several times. */
+  private compared: { readonly wanted: readonly KeyedReal[]; readonly difference: Difference } | undefined;
 
   constructor(private sorted: readonly ObservedReal[] = []) {
     this.count = sorted.length;
@@ -29,7 +33,8 @@ export class ObservedReals {
 
   /** A listing may give a real server twice, if its virtual server changed meanwhile. */
   static of(listed: readonly RealStatus[]): ObservedReals {
-    const reals = listed.map((real) => ({ key: realKey(real), ...real })).sort(byKey);
+    if (listed.length === 0) return new ObservedReals();
+    const reals = listed.map(withKey).sort(byKey);
     const isRepeated = (real: ObservedReal, at: number): boolean => real.key === reals[at + 1]?.key;
     return new ObservedReals(reals.some(isRepeated) ? reals.filter((real, at) => !isRepeated(real, at)) : reals);
   }
@@ -51,30 +56,51 @@ export class ObservedReals {
   set(key: RealKey, real: ObservedReal | undefined): void {
     this.count += Number(real !== undefined) - Number(this.get(key) !== undefined);
     (this.changes ??= new Map()).set(key, real);
+    this.compared = undefined;
   }
 
   compare(wanted: readonly KeyedReal[]): Difference {
-    const held = this.all;
-    const [unmet, surplus]: [KeyedReal[], ObservedReal[]] = [[], []];
-    let next = 0;
-    for (const real of wanted) {
-      let from = held[next];
-      for (; from && from !== real && from.key < real.key; from = held[++next]) surplus.push(from);
-      if (from !== real && from?.key !== real.key) unmet.push(real);
-      else {
-        next++;
-        if (from !== real && (from.weight !== real.weight || !forwardsAlike(from, real))) unmet.push(real);
-      }
-    }
-    return { unmet, surplus: surplus.concat(held.slice(next)) };
+    if (this.all === wanted) return NO_DIFFERENCE;
+    if (this.compared?.wanted !== wanted) this.compared = { wanted, difference: differenceOf(this.all, wanted) };
+    return this.compared.difference;
   }
 
   /** The kernel holds all of these. Their own records replace ours, whose connection counts would go stale. */
   share(wanted: readonly KeyedReal[]): void {
     // With as many as are wanted, there is no room for any other.
-    const surplus = this.count === wanted.length ? [] : this.compare(wanted).surplus;
-    this.sorted = surplus.length === 0 ? wanted : withChanges(wanted, new Map(surplus.map((real) => [real.key, real])));
-    this.count = this.sorted.length;
-    this.changes = undefined;
+    if (this.count === wanted.length) {
+      this.sorted = wanted;
+      this.changes = this.compared = undefined;
+      return;
+    }
+    const { surplus } = this.compare(wanted);
+    let [nextSurplus, nextWanted] = [0, 0];
+    this.sorted = this.all.map(
+      (real) => (real === surplus[nextSurplus] ? surplus[nextSurplus++] : wanted[nextWanted++]) ?? real,
+    );
+    this.compared = { wanted, difference: { unmet: [], surplus } };
   }
+}
+
+/** Field by field, since a spread would make each record twice as large. */
+function withKey(real: RealStatus): ObservedReal {
+  const { address, port, weight, forwarding, activeConnections, inactiveConnections } = real;
+  return { key: realKey(real), address, port, weight, forwarding, activeConnections, inactiveConnections };
+}
+
+function differenceOf(held: readonly ObservedReal[], wanted: readonly KeyedReal[]): Difference {
+  const unmet: KeyedReal[] = [];
+  const surplus: ObservedReal[] = [];
+  let next = 0;
+  for (const real of wanted) {
+    let from = held[next];
+    for (; from !== real && from && from.key < real.key; from = held[++next]) surplus.push(from);
+    if (from !== real && from?.key !== real.key) unmet.push(real);
+    else {
+      next++;
+      if (from !== real && (from.weight !== real.weight || !forwardsAlike(from, real))) unmet.push(real);
+    }
+  }
+  if (unmet.length === 0 && held.length === wanted.length) return NO_DIFFERENCE;
+  return { unmet, surplus: surplus.concat(held.slice(next)) };
 }

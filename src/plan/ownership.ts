@@ -2,7 +2,7 @@
 import type { Claims } from "../desired/claims.js";
 import type { NodeFacts } from "../desired/node.js";
 import { FRONT_END_SETS, nodePortMember, parsePortMember, portMember, SETS, type SetRole } from "../desired/sets.js";
-import { cidrContains, familyOf, isIpv6LinkLocal, isLoopback } from "../model/address.js";
+import { familyOf, isInAny, isIpv6LinkLocal, isLoopback } from "../model/address.js";
 import type { Member } from "../model/ipset.js";
 import { virtualKey, type VirtualId, type VirtualKey } from "../model/ipvs.js";
 import type { ObservedState, ObservedVirtual } from "./observed.js";
@@ -34,7 +34,7 @@ export function ownership(
     const { address } = virtual;
     if (observed.ours.has(held.key)) return true;
     if (!observed.families.includes(familyOf(address))) return false;
-    if (node.settings.excludeCidrs.some((range) => cidrContains(range, address))) return false;
+    if (isInAny(node.settings.excludeCidrs, address)) return false;
     if (NAMING_SETS.some((role) => names(role, virtual, portMember(virtual)))) return true;
     // An address that is about to be bound counts, or one plan would leave work for the next.
     const onOurDevice = observed.bound.has(address) || toBind?.has(address) === true;

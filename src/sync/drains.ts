@@ -64,8 +64,9 @@ export class Drains {
   }
 
   private noteTerminating(key: VirtualKey, frontEnd: FrontEnd | undefined, gone: readonly RealKey[]): void {
-    const listed = frontEnd?.candidates.filter(({ endpoint }) => endpoint.terminating).map((each) => each.key) ?? [];
-    const reals = listed.concat(gone.filter((real) => this.terminating.get(key)?.has(real)));
+    const before = this.terminating.get(key);
+    const reals = before ? gone.filter((real) => before.has(real)) : [];
+    for (const each of frontEnd?.candidates ?? []) if (each.endpoint.terminating) reals.push(each.key);
     if (reals.length > 0) this.terminating.set(key, new Set(reals));
     else this.terminating.delete(key);
   }

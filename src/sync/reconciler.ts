@@ -112,8 +112,8 @@ export class Reconciler {
     for (const key of this.postpone(left.concat(result.left), unfinished)) unfinished.add(key);
     const state = this.prerequisites();
     for (const key of scope.virtuals.keys()) {
-      this.noteDrains(key);
       if (!unfinished.has(key) && !observed.virtuals.get(key)?.doubtful) this.finish(key, state);
+      this.noteDrains(key);
     }
     const applied = rulesApplied.concat(result.applied);
     for (const operation of applied) this.flows.notice(operation, observed);

@@ -72,6 +72,17 @@ await t.test("addresses survive the wire, and containment agrees with Node's", a
   t.doesNotThrow(() => fc.assert(property, seeded));
 });
 
+await t.test("an address is in any of some ranges just if one of them contains it", async (t) => {
+  const address = fc.constantFrom("10.0.0.1", "10.0.1.1", "10.128.0.1", "0.0.0.0", "a00:1::", "fd00::1", "fd00:1::1");
+  const range = fc
+    .tuple(address, fc.nat(128))
+    .map(([each, length]) => ip.networkOf(each, length % (ip.hostPrefixLength(ip.familyOf(each)) + 1)));
+  const property = fc.property(fc.array(range, { maxLength: 3 }), fc.array(address), (ranges, addresses) =>
+    addresses.every((each) => ip.isInAny(ranges, each) === ranges.some((cidr) => ip.cidrContains(cidr, each))),
+  );
+  t.doesNotThrow(() => fc.assert(property, seeded));
+});
+
 await t.test("any text is either refused or read to a fixed point", async (t) => {
   const texts = fc.string({ unit: fc.constantFrom(..."0019afF:::.../[] ", "TCP ", "::", "1.2.3.4"), maxLength: 16 });
   const property = fc.property(texts, (text) => {

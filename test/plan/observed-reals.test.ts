@@ -5,9 +5,10 @@ import t from "tap";
 import { ObservedReals, type ObservedReal } from "../../src/plan/observed-reals.js";
 import { podIp } from "../support/objects.js";
 
+const COUNTS = { activeConnections: 1, inactiveConnections: 2 };
 const real = fc
   .record({ pod: fc.nat(12), weight: fc.nat(2), forwarding: fc.constantFrom("nat", "tunnel") })
-  .map(({ pod, ...rest }) => ({ key: `${podIp(pod)}:80`, address: podIp(pod), port: 80, ...rest }));
+  .map(({ pod, ...rest }) => ({ key: `${podIp(pod)}:80`, address: podIp(pod), port: 80, ...COUNTS, ...rest }));
 const inOrder = <Real extends ObservedReal>(reals: Iterable<Real>): Real[] =>
   [...reals].sort((a, b) => (a.key < b.key ? -1 : 1));
 const selection = fc.uniqueArray(real, { selector: ({ key }) => key }).map(inOrder);

@@ -1,5 +1,5 @@
 // The host's way to the endpoints, and their replies' way back.
-import { cidrContains, familyOf } from "../../model/address.js";
+import { familyOf, isInAny } from "../../model/address.js";
 import type { Preview } from "../../preview/preview.js";
 import { some } from "../../support/text.js";
 import type { Live, Route } from "../inspect/live.js";
@@ -38,7 +38,7 @@ function faultOf(
   const ofPlugin = "check the network plugin on this node, which makes the routes to pods";
   if (route === "none") return ["this node has no route to the endpoint %", ofPlugin];
   const { podCidrs, settings } = seen.desired.node;
-  if (isLocal && podCidrs.some((cidr) => cidrContains(cidr, address)) && isDefaultRoute(route, seen))
+  if (isLocal && isInAny(podCidrs, address) && isDefaultRoute(route, seen))
     return ["this node has no route to its own pod %, and sends its packets to the default gateway", ofPlugin];
   const { device } = route;
   if (device === undefined) return undefined;
