@@ -45,12 +45,13 @@ await node.sh(`head -c 1M /dev/zero >/run/large; sysctl -q net.netfilter.nf_conn
 
 const samples = new Map<string, number[]>();
 
+function note(names: readonly string[], figure: number): void {
+  samples.set(names.join("/"), [...(samples.get(names.join("/")) ?? []), figure]);
+}
+
 async function measure(part: string, rig: Rig): Promise<void> {
   for (const name of MEASURES) {
-    for (const path of Object.keys(PATHS) as Path[]) {
-      const key = [part, name, path, rig.proxy].join("/");
-      samples.set(key, [...(samples.get(key) ?? []), await rig[name](path)]);
-    }
+    for (const path of Object.keys(PATHS) as Path[]) note([part, name, path, rig.proxy], await rig[name](path));
   }
 }
 
@@ -92,23 +93,23 @@ async function withOpenFlows(): Promise<void> {
     await unloadIpvs();
     const rig = new Rig(lab, proxy);
     await rig.start();
-    const tracked = await rig.openFlows(proxy === "none" ? 0 : OPEN_FLOWS);
+    note(["open", "newFlowsPerSecond", "cluster IP", proxy], await rig.datagramsPerSecond(OPEN_FLOWS));
+    note(["open", "datagramsPerSecond", "cluster IP", proxy], await rig.datagramsPerSecond(OPEN_FLOWS));
+    const tracked = await rig.trackedFlows();
     if (proxy !== "none" && tracked < OPEN_FLOWS) throw new Error(`only ${tracked} flows are tracked under ${proxy}`);
     for (let round = 0; round < rounds / 2; round++) await measure("open", rig);
     await rig.stop();
   }
 }
 
+/** By measure, path and proxy. */
 function mediansOf(part: string): object {
-  const byProxy = (name: string, path: string): object =>
-    Object.fromEntries(
-      proxies
-        .filter((proxy) => samples.has([part, name, path, proxy].join("/")))
-        .map((proxy) => [proxy, median(samples.get([part, name, path, proxy].join("/")) ?? [])]),
-    );
-  const byPath = (name: string): object =>
-    Object.fromEntries(Object.keys(PATHS).map((path) => [path, byProxy(name, path)]));
-  return Object.fromEntries(MEASURES.map((name) => [name, byPath(name)]));
+  const medians: Record<string, Record<string, Record<string, number>>> = {};
+  for (const [key, figures] of samples) {
+    const [itsPart, name = "", path = "", proxy = ""] = key.split("/");
+    if (itsPart === part) ((medians[name] ??= {})[path] ??= {})[proxy] = median(figures);
+  }
+  return medians;
 }
 
 const figures: Record<string, object> = {};

@@ -46,6 +46,8 @@ async function measureProxy(program: string) {
     const outside = answers({ ...sample.clusterIp("outside"), timeoutMs: 300 }, (r) => r.source === IPV4.masqueraded);
     await until(`${sample.key} masquerades`, outside, waiting);
   }
+  // We write the smallest Services first, and those are the samples.
+  if (program === IPVS_PROXY) await proxy.runsUntil("it is ready", () => proxy.log().includes("Ready:"), waiting);
   const startSeconds = (now() - startedAt) / 1000;
   const startCpuSeconds = await cpuOnceIdle(node, proxy.pid);
 

@@ -98,10 +98,13 @@ export class Rig {
     await this.lab.node.sh(`for place in client node pod; do ip netns delete ${this.proxy}-$place; done`);
   }
 
-  /** Returns how many entries the node's conntrack table has afterwards. */
-  async openFlows(count: number): Promise<number> {
+  /** Sends a datagram on each of `count` flows, which opens those that are not open. */
+  async datagramsPerSecond(count: number): Promise<number> {
     const flows = `${join(this.lab.dir, "flows")} ${CLIENT_PODS.first} ${count} ${this.hostOf("cluster IP")} 9`;
-    await this.lab.node.sh(`${this.at("client")} ${flows}`);
+    return Number(await this.lab.node.sh(`${this.at("client")} ${flows}`));
+  }
+
+  async trackedFlows(): Promise<number> {
     return Number(await this.lab.node.sh(`${this.at("node")} sysctl -n net.netfilter.nf_conntrack_count`));
   }
 
