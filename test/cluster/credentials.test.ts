@@ -75,6 +75,14 @@ t.test("an authority may be an intermediate, or the host's", async (t) => {
   await t.rejects((await as()).get(NODES), /unable to (verify|get local issuer)/);
 });
 
+t.test("the host's authorities are hundreds of files, and are read only for https", async (t) => {
+  const { open } = await setUp(t);
+  const asked: string[] = [];
+  for (const master of ["http://127.0.0.1:1", "https://127.0.0.1:1"])
+    await open({ master, env: Object.defineProperty({}, "SSL_CERT_DIR", { get: () => void asked.push(master) }) });
+  t.strictSame(asked, ["https://127.0.0.1:1"]);
+});
+
 t.test("tls-server-name may be an IP address, which the certificate must list", async (t) => {
   const { api, as } = await setUp(t);
   await t.rejects((await as(undefined, { "tls-server-name": "192.0.2.1" })).get(NODES), /does not match 192.0.2.1/);

@@ -2,7 +2,8 @@
 import { runningOverrides } from "../../daemon/control/overrides.js";
 import { findSorted } from "../../model/sorted.js";
 import type { FrontEnd } from "../../desired/front-end.js";
-import { realKey, type RealServer, type VirtualKey } from "../../model/ipvs.js";
+import type { VirtualKey } from "../../model/ipvs.js";
+import type { ObservedReal } from "../../plan/observed-reals.js";
 import { describe, Prerequisites } from "../../plan/prerequisites.js";
 import { preview, type Preview } from "../../preview/preview.js";
 import { sleep, systemClock } from "../../support/clock.js";
@@ -42,12 +43,12 @@ export function damageTo(frontEnds: readonly FrontEnd[], seen: Preview, isDaemon
     );
     for (const real of reals) serving.add(real.key);
     const stale = inUse
-      .map(realKey)
+      .map((real) => real.key)
       .filter((real) => !serving.has(real) && !observed.unclaimed.ownerOfReal(frontEnd, real));
     if (stale.length > 0) return lost(`IPVS still sends ${key} to ${some(stale.sort())}, which no longer serves it`);
-    const isTunnel = (real: RealServer): boolean => real.forwarding === "tunnel" && !!findSorted(nodes, realKey(real));
+    const isTunnel = (real: ObservedReal): boolean => real.forwarding === "tunnel" && !!findSorted(nodes, real.key);
     const odd = inUse.find((real) => (real.forwarding ?? "nat") !== "nat" && !isTunnel(real));
-    if (odd) return lost(`IPVS forwards ${key} to ${realKey(odd)} by ${odd.forwarding ?? ""}, and not by NAT`);
+    if (odd) return lost(`IPVS forwards ${key} to ${odd.key} by ${odd.forwarding ?? ""}, and not by NAT`);
     if (!isDaemonsPlan) return undefined;
 
     const unmet = state.isProtected(frontEnd) ?? (isLocal ? undefined : state.hasOwnRules(frontEnd, "nat"));

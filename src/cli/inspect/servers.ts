@@ -3,6 +3,7 @@ import type { FrontEnd, FrontEndKind } from "../../desired/front-end.js";
 import type { Forwarding, RealId, VirtualId, VirtualServer } from "../../model/ipvs.js";
 import { realKey, virtualKey } from "../../model/ipvs.js";
 import type { ServiceKey } from "../../model/objects.js";
+import { findSorted } from "../../model/sorted.js";
 import { count, flagNames } from "../../print/changes.js";
 import type { ObservedReal } from "../../plan/observed-reals.js";
 import type { ObservedVirtual } from "../../plan/observed.js";
@@ -60,7 +61,7 @@ export function realReports(held: ObservedVirtual | undefined, frontEnd: FrontEn
 function realReport(real: ObservedReal, frontEnd: FrontEnd | undefined): RealReport {
   const { address, port, weight, forwarding = "nat", activeConnections = null, inactiveConnections = null } = real;
   // An endpoint that is wanted at weight 0, by its slice's annotation, is not on its way out.
-  const draining = weight === 0 && !frontEnd?.reals.some(({ key, weight }) => weight === 0 && key === realKey(real));
+  const draining = weight === 0 && findSorted(frontEnd?.reals ?? [], real.key)?.weight !== 0;
   return { address, port, weight, forwarding, activeConnections, inactiveConnections, draining };
 }
 

@@ -78,7 +78,8 @@ async function locate(options: ConnectOptions, clock: Clock): Promise<Connection
   // With only --master, no credentials are sent: those in $KUBECONFIG or ~/.kube/config are for another server.
   if (master) {
     const server = parseServer(master, "http");
-    return { ...direct, server, authority: read.systemAuthorities, credentials: storedCredentials(noText) };
+    const authority = server.protocol === "https:" ? read.systemAuthorities : noText;
+    return { ...direct, server, authority, credentials: storedCredentials(noText) };
   }
 
   if (paths.length > 0) return (await readKubeconfig(paths, read)) ?? Promise.reject(noContext(paths));
