@@ -22,8 +22,6 @@ interface Libc {
   readonly recv: Transfer;
   readonly close: (descriptor: number) => number;
   readonly errno: () => number;
-  /** Has Node's event loop watch a descriptor. koffi does not document it yet, which is one reason for its pin. */
-  readonly poll: (descriptor: number, onReadable: () => void) => { close(): void };
 }
 
 let loaded: Libc | undefined;
@@ -46,7 +44,6 @@ function loadLibc(): Libc {
     recv: self.func("recv", "long", ["int", "void *", "size_t", "int"]),
     close: self.func("close", "int", ["int"]),
     errno: koffi.errno,
-    poll: koffi.node.poll,
   };
 }
 
@@ -96,20 +93,6 @@ export class NativeSocket {
 
   receiveInBackground(buffer: Uint8Array): Promise<number> {
     return this.inBackground(this.libc.recv, buffer, buffer.length, MSG_DONTWAIT | MSG_TRUNC);
-  }
-
-  /** Calls back once, when a message or an error waits. Returns a function that ends the wait: call that before `close`. */
-  whenReadable(action: () => void): () => void {
-    let calling: NodeJS.Immediate | undefined;
-    const handle = this.libc.poll(this.descriptor, () => {
-      handle.close();
-      // A promise that was resolved in koffi's own callback would not run until the next event.
-      calling = setImmediate(action);
-    });
-    return () => {
-      handle.close();
-      clearImmediate(calling);
-    };
   }
 
   close(): void {

@@ -89,9 +89,10 @@ export class Writer {
     }
   }
 
-  /** The trial of the scheduler ends before the syncer reads, since a dump misses entries if the table changes under it. */
+  /** False if the signal aborted first. */
   private async prepare(syncer: Syncer, signal: AbortSignal): Promise<boolean> {
     const { readKernelEarly = true } = this.options;
+    // The trial ends before the syncer reads, since a dump misses entries if the table changes under it.
     const virtuals = this.isRehearsed ? undefined : await this.tryScheduler(signal);
     if (virtuals === undefined && !this.isRehearsed) return false;
     if (readKernelEarly) syncer.prepare(virtuals);

@@ -19,6 +19,7 @@ export const API_SERVICE: ServiceKey = "default/kubernetes";
 const UNSERVABLE = /^(?:(?:0|127|22[4-9]|23\d)\.|255\.255\.255\.255$|::1?$|(?:fe[89ab]|ff\w)\w:)/;
 /** 169.254.169.0/24, AWS's fd00:ec2::/32 and Azure's 168.63.129.16. */
 const CLOUD_SERVICES = /^(?:169\.254\.169\.|fd00:ec2:|168\.63\.129\.16$)/;
+const IPV4_LINK_LOCAL = ["169.254.0.0/16"];
 const KUBELET_PORT = 10250;
 
 /** The API server takes any address as a balancer's. Serving 127.0.0.1 would shut every loopback port of the host. */
@@ -68,7 +69,7 @@ export function reasonForDnat(address: Address, service: Service, node: NodeFact
   const { semantics, strictArp, detectLocal } = node.settings;
   if (protection !== undefined || semantics === "compatible") return protection;
   if (!balancersOf(service).has(address)) return "an external IP, which may be any host's";
-  if (address.startsWith("169.254.")) return "link-local, and so may be any neighbour's";
+  if (isInAny(IPV4_LINK_LOCAL, address)) return "link-local, and so may be any neighbour's";
   if (node.heardAddresses.includes(address)) return "one that another host sends from";
   if (node.nodeAddresses.includes(address)) return "this node's, on a router that translates it";
   if (detectLocal.mode === "ClusterCIDR" && isInAny(detectLocal.cidrs, address)) return "in the cluster's pod range";

@@ -1,5 +1,5 @@
 // One Service with its slices, plus the node's facts, gives what the kernel should hold for it.
-import { familyOf, type Address, type Family } from "../model/address.js";
+import { familyOf, type Family } from "../model/address.js";
 import { virtualKey, type VirtualId, type VirtualKey } from "../model/ipvs.js";
 import {
   asksForDirectReturn,
@@ -12,15 +12,14 @@ import { forwardingWarnings, schedulingOf, sliceWarnings } from "./annotations.j
 import { allowanceOf } from "./budget.js";
 import { compact } from "./compact.js";
 import type { Reservation, Title } from "./conflicts.js";
-import { reasonNotToServe, reasonNotToServeClusterIp, reasonNotToServePort } from "./delivery.js";
-import { reasonForNat, tunnellingOf, type Tunnelling } from "./direct-return.js";
+import { reasonNotToServeClusterIp } from "./delivery.js";
 import { inOrder, select, type Candidate } from "./endpoints.js";
-import { clusterFrontEnd, directFrontEnds, externalFrontEnds, isOnClusterIp } from "./front-end.js";
-import type { ExternalKind, FrontEnd, PortContext, Selection } from "./front-end.js";
+import { isOnClusterIp, type FrontEnd, type Selection } from "./front-end.js";
 import { gatedService, gatedSlices, gateWarnings } from "./gates.js";
 import { Listings } from "./listings.js";
 import type { NodeFacts } from "./node.js";
 import { markDead, NO_OVERRIDES, withoutDead, withShares, type Overrides } from "./overrides.js";
+import { frontEndsOf } from "./port.js";
 import { scaledToFit, tableWarnings, withRoomFor } from "./schedulers.js";
 import { portMember, SETS, type SetMember } from "./sets.js";
 import { abridged, frontEndWarnings, notServed, type ServiceWarning } from "./warnings.js";
@@ -134,43 +133,6 @@ function reasonToSkip(service: Service, node: NodeFacts): string | undefined {
   if (service.clusterIps.length === 0) return NO_CLUSTER_IP;
   const servable = service.clusterIps.some((address) => node.families.includes(familyOf(address)));
   return servable ? undefined : "this node does not have its IP family";
-}
-
-function frontEndsOf(context: PortContext, warnings: ServiceWarning[]): FrontEnd[] {
-  const { service, port, clusterIp, node } = context;
-  if (!mayTake(context, clusterIp, port.port, warnings)) return [];
-  const external: FrontEnd[] = [];
-  let tunnelling: Tunnelling | undefined;
-  for (const { kind, address } of externalAddresses(context)) {
-    const refusal = reasonNotToServe(address, node);
-    if (refusal !== undefined) warnings.push(notServed(address, refusal));
-    else if (!mayTake(context, address, kind === "node-port" ? port.nodePort : port.port, warnings)) continue;
-    else if (kind === "load-balancer" && asksForDirectReturn(service) && isDirect(context, address, warnings))
-      external.push(...directFrontEnds(context, address, (tunnelling ??= tunnellingOf(context))));
-    else external.push(...externalFrontEnds(context, kind, address));
-  }
-  return [clusterFrontEnd(context, external.length > 0 || port.nodePort !== 0), ...external];
-}
-
-function externalAddresses({ service, port, family, node }: PortContext): { kind: ExternalKind; address: Address }[] {
-  const all: { kind: ExternalKind; address: Address }[] = [];
-  for (const { address, mode } of service.ingress) if (mode === "VIP") all.push({ kind: "load-balancer", address });
-  for (const address of service.externalIps) all.push({ kind: "external-ip", address });
-  if (port.nodePort !== 0) for (const address of node.nodePortAddresses) all.push({ kind: "node-port", address });
-  return all.filter(({ address }) => familyOf(address) === family);
-}
-
-function mayTake(context: PortContext, address: Address, port: number, warnings: ServiceWarning[]): boolean {
-  const id = { protocol: context.port.protocol, address, port };
-  const owner = reasonNotToServePort(id, context.service, context.node);
-  if (owner !== undefined) warnings.push(notServed(virtualKey(id), owner));
-  return owner === undefined;
-}
-
-function isDirect(context: PortContext, address: Address, warnings: ServiceWarning[]): boolean {
-  const reason = reasonForNat(context, address);
-  if (reason !== undefined) warnings.push({ reason: "NoDirectReturn", message: `${address} stays on NAT: ${reason}` });
-  return reason === undefined;
 }
 
 /** A pod that is balanced onto itself must see the packet come from elsewhere. */

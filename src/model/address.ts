@@ -12,10 +12,9 @@ const V4_PATTERN = String.raw`(?:${OCTET}\.){3}${OCTET}`;
 const CANONICAL_V4 = new RegExp(`^${V4_PATTERN}$`);
 const DOT = 46;
 const ZERO = 48;
-/** Reused, to spare `isInAny` an allocation. */
+/** Reused, to spare `anyContains` an allocation. */
 const compared = new Uint8Array(16);
-/** A node's ranges are asked about every Service's addresses, and are parsed once. */
-const networks = new WeakMap<readonly Cidr[], readonly Network[]>();
+const parsedRanges = new WeakMap<readonly Cidr[], readonly Network[]>();
 
 interface Network {
   readonly bytes: Uint8Array;
@@ -89,15 +88,14 @@ export function prefixLengthOf(cidr: Cidr): number {
 }
 
 export function cidrContains(cidr: Cidr, address: Address): boolean {
-  return holdsCompared(parseNetwork(cidr), writeAddress(address, compared, 0));
+  return anyContains([parseNetwork(cidr)], address);
 }
 
+/** `ranges` is parsed once, and so must never change. */
 export function isInAny(ranges: readonly Cidr[], address: Address): boolean {
   if (ranges.length === 0) return false;
-  const parsed = networks.get(ranges) ?? ranges.map(parseNetwork);
-  networks.set(ranges, parsed);
-  const size = writeAddress(address, compared, 0);
-  return parsed.some((network) => holdsCompared(network, size));
+  if (!parsedRanges.has(ranges)) parsedRanges.set(ranges, ranges.map(parseNetwork));
+  return anyContains(parsedRanges.get(ranges) ?? [], address);
 }
 
 function parseNetwork(cidr: Cidr): Network {
@@ -106,11 +104,13 @@ function parseNetwork(cidr: Cidr): Network {
   return { bytes, length: prefixLengthOf(cidr) };
 }
 
-function holdsCompared({ bytes, length }: Network, size: number): boolean {
-  if (size !== bytes.length) return false;
-  for (let index = 0; index < size; index++)
-    if (((compared[index] ?? 0) & maskOfByte(length, index)) !== bytes[index]) return false;
-  return true;
+function anyContains(networks: readonly Network[], address: Address): boolean {
+  const size = writeAddress(address, compared, 0);
+  return networks.some(({ bytes, length }) => {
+    let index = 0;
+    while (index < size && ((compared[index] ?? 0) & maskOfByte(length, index)) === bytes[index]) index++;
+    return index === size && size === bytes.length;
+  });
 }
 
 /** Keeps the bits that are set in `mask`, which need not be a prefix. */

@@ -73,12 +73,14 @@ export class ObservedReals {
       this.changes = this.compared = undefined;
       return;
     }
-    const { surplus } = this.compare(wanted);
+    const { unmet, surplus } = this.compare(wanted);
+    if (unmet.length > 0) return;
+    // What is held is now the wanted and the surplus interleaved, so no key need be compared.
     let [nextSurplus, nextWanted] = [0, 0];
     this.sorted = this.all.map(
       (real) => (real === surplus[nextSurplus] ? surplus[nextSurplus++] : wanted[nextWanted++]) ?? real,
     );
-    this.compared = { wanted, difference: { unmet: [], surplus } };
+    this.compared = { wanted, difference: { unmet, surplus } };
   }
 }
 

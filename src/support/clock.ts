@@ -23,7 +23,7 @@ export const systemClock: Clock = {
 /** A timer may fire this much before its time. */
 const EARLY_MS = 10;
 
-/** The time until a period next begins. Polls that wait for it share one wake-up, which costs more than any of them. */
+/** The time until a period next begins. A wake-up costs more than a poll, so polls wait for this and share one. */
 export function untilNext(clock: Clock, periodMs: number): number {
   return periodMs + EARLY_MS - ((clock.now() + EARLY_MS) % periodMs);
 }

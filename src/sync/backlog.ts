@@ -24,7 +24,7 @@ export class Backlog {
   readonly unread = new Scope();
   private current = new Scope();
   private currentServices = new Set<ServiceKey | undefined>();
-  /** The fresh virtual servers of this pass. Absent if no Service has fresh work, or that is a mass change itself. */
+  /** The fresh virtual servers of this pass. Absent if it has no fresh work, or that is a mass change itself. */
   private urgent: ReadonlySet<VirtualKey> | undefined;
   private hasOverflowed = false;
   private passesWithoutDrains = 0;
@@ -58,7 +58,7 @@ export class Backlog {
     const limit = fresh.virtuals.size > 0 ? this.limit * SHORT_PASS : this.limit;
     const scope = new Scope();
     const fits = inTurns(fresh, costOf).moveTo(scope, limit, costOf) > 0;
-    this.urgent = fits && scope.services().size > 0 ? new Set(scope.virtuals.keys()) : undefined;
+    this.urgent = fits && !scope.isEmpty ? new Set(scope.virtuals.keys()) : undefined;
     fresh.moveTo(this.bulk);
     if (this.current.isEmpty && !this.bulk.isEmpty) {
       [this.current, this.bulk] = [inTurns(this.bulk, costOf), this.current];

@@ -113,6 +113,7 @@ export class Reconciler {
     const state = this.prerequisites();
     for (const key of scope.virtuals.keys()) {
       if (!unfinished.has(key) && !observed.virtuals.get(key)?.doubtful) this.finish(key, state);
+      // Second, since a virtual server that shares its front end's list needs no comparing.
       this.noteDrains(key);
     }
     const applied = rulesApplied.concat(result.applied);

@@ -1,7 +1,4 @@
 // The notifications that only other programs cause, which the fakes have no writes for.
-import { NetlinkMonitor } from "../../src/kernel/monitor/netlink.js";
-import { systemClock, type Clock } from "../../src/support/clock.js";
-import { until } from "../daemon/support.js";
 import { addresses, type Cases } from "./case.js";
 import { follow } from "./monitor.js";
 import { run } from "./real-tools.js";
@@ -31,24 +28,6 @@ export const realMonitorCases: Cases = {
     t.strictSame(await hear("link"), ["link"]);
     ip("link set other0 down");
     t.ok((await hear("link")).includes("link"), "a device that goes down is told");
-  },
-
-  async "a quiet host costs no timer, a change is told at once, and the next only after a pause"(t) {
-    ip("link add other0 type dummy");
-    const pauses: (() => void)[] = [];
-    const clock: Clock = { ...systemClock, after: (_delayMs, action) => (pauses.push(action), () => undefined) };
-    const heard: string[] = [];
-    t.teardown(new NetlinkMonitor(clock).subscribe((change) => heard.push(change)));
-    t.equal(pauses.length, 0);
-
-    ip("address add 192.0.2.10/32 dev other0");
-    await until(() => heard.length > 0);
-    ip("address add 192.0.2.11/32 dev other0", "address add 192.0.2.12/32 dev other0");
-    for (let turn = 0; turn < 5; turn++) await systemClock.yieldToEventLoop();
-    t.strictSame(heard, ["addresses"]);
-    pauses.pop()?.();
-    await until(() => heard.length > 1);
-    t.strictSame(heard, ["addresses", "addresses"]);
   },
 
   async "an overflow is told, each time"(t, kernel) {

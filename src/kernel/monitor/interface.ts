@@ -7,6 +7,6 @@ export type NetworkChange =
 
 /** Follows the host's network, as `ip monitor` does. Binding addresses and adding local routes are not reported. */
 export interface Monitor {
-  /** The listener hears of a change at once, and of those that follow it within a second. Like changes may be told as one. */
+  /** The listener hears of every later change within a second. Like changes may be told as one. */
   subscribe(listener: (change: NetworkChange) => void): () => void;
 }

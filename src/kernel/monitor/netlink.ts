@@ -1,24 +1,25 @@
+// Node's event loop cannot wait on a netlink socket, and a thread that did would be lost to the pool. So it is polled.
+// koffi can wait on one, but then a worker thread that ends crashes the process.
 import { NativeSocket } from "../../../native/socket.js";
 import { Errno } from "../../netlink/errors.js";
 import { Bus, MESSAGE_HEADER_SIZE } from "../../netlink/wire.js";
-import { systemClock, type Cancel, type Clock } from "../../support/clock.js";
+import { systemClock, untilNext, type Cancel, type Clock } from "../../support/clock.js";
 import { changeOf, encodeFilter, GROUPS } from "./codec.js";
 import type { Monitor, NetworkChange } from "./interface.js";
 
-/** After a change the socket rests, so that a network plugin's stream of routes has the host read once a second. */
-const PAUSE_MS = 1000;
+const POLL_MS = 1000;
 /** A flood is left to overflow the socket, rather than hold up the event loop. */
-const MOST_PER_READ = 1000;
+const MOST_PER_POLL = 1000;
 /** Where a header has its type, in 16-bit words. */
 const TYPE_INDEX = 2;
 
-/** Its socket exists only while it has a listener. */
+/** Its socket and timer exist only while it has a listener. */
 export class NetlinkMonitor implements Monitor {
   private readonly listeners = new Set<(change: NetworkChange) => void>();
   /** Only a notification's type is read, so the rest of it is cut off. */
   private readonly header = new Uint16Array(MESSAGE_HEADER_SIZE / 2);
   private socket: NativeSocket | undefined;
-  private cancelWait: Cancel | undefined;
+  private cancelPoll: Cancel | undefined;
   private ignoredDevice = 0;
 
   constructor(private readonly clock: Clock = systemClock) {}
@@ -26,7 +27,7 @@ export class NetlinkMonitor implements Monitor {
   subscribe(listener: (change: NetworkChange) => void): Cancel {
     this.listeners.add(listener);
     this.socket ??= this.open();
-    if (this.cancelWait === undefined) this.wait();
+    this.cancelPoll ??= this.clock.after(untilNext(this.clock, POLL_MS), this.poll);
     return () => {
       this.listeners.delete(listener);
       if (this.listeners.size === 0) this.close();
@@ -40,9 +41,9 @@ export class NetlinkMonitor implements Monitor {
   };
 
   close(): void {
-    this.cancelWait?.();
+    this.cancelPoll?.();
     this.socket?.close();
-    this.cancelWait = this.socket = undefined;
+    this.cancelPoll = this.socket = undefined;
   }
 
   private open(): NativeSocket | undefined {
@@ -55,13 +56,9 @@ export class NetlinkMonitor implements Monitor {
     return undefined;
   }
 
-  private readonly wait = (): void => {
-    this.cancelWait = this.socket?.whenReadable(this.read) ?? this.clock.after(PAUSE_MS, this.read);
-  };
-
-  private readonly read = (): void => {
-    this.cancelWait = this.clock.after(PAUSE_MS, this.wait);
-    // While there is no socket, as when descriptors have run out, every read counts as a loss.
+  private readonly poll = (): void => {
+    this.cancelPoll = this.clock.after(untilNext(this.clock, POLL_MS), this.poll);
+    // While there is no socket, as when descriptors have run out, every poll counts as a loss.
     const changes = this.socket ? this.drain(this.socket) : (["lost"] as const);
     this.socket ??= this.open();
     for (const change of changes) for (const listener of this.listeners) listener(change);
@@ -70,7 +67,7 @@ export class NetlinkMonitor implements Monitor {
   private drain(socket: NativeSocket): Set<NetworkChange> {
     const changes = new Set<NetworkChange>();
     const bytes = new Uint8Array(this.header.buffer);
-    for (let count = 0; count < MOST_PER_READ; count++) {
+    for (let count = 0; count < MOST_PER_POLL; count++) {
       const size = socket.receive(bytes);
       if (size === -Errno.EAGAIN) break;
       // The error is ENOBUFS. The kernel reports the next overflow only once the socket has been emptied.
