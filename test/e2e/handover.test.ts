@@ -161,19 +161,46 @@ t.test("only root with NET_ADMIN is answered, and only root's daemon is believed
   await newer.stop();
 });
 
-t.test(`a rollback to ${OLD_RELEASE} and an upgrade from it have a gap, but one writer and no deadlock`, async (t) => {
-  await watched(t, ["lc", "rr", "wrr"], true, async () => {
-    const released = await lab.launchProxy("", RELEASED);
-    await released.runsUntil("it waits", () => released.log().includes("Another proxy is running"), PATIENCE);
-    t.equal((await node.httpGet(HEALTH, "/readyz")).status, 200, "its readiness probe passes, so the other pod goes");
-    await current.process.stop();
-    await lab.ready(released);
+/** Returns the released daemon's log. */
+async function rollBackAndUpgrade(t: Test): Promise<string> {
+  const released = await lab.launchProxy("", RELEASED);
+  await released.runsUntil("it waits", () => released.log().includes("Another proxy is running"), PATIENCE);
+  t.equal((await node.httpGet(HEALTH, "/readyz")).status, 200, "its readiness probe passes, so the other pod goes");
+  await current.process.stop();
+  await lab.ready(released);
 
-    current = await startPod("wrr");
-    await current.comesToPass("readiness");
-    t.notOk(await current.passes("serving"));
-    await released.stop();
+  current = await startPod("wrr");
+  await current.comesToPass("readiness");
+  t.notOk(await current.passes("serving"));
+  await released.stop();
+  await current.comesToPass("serving");
+  t.notMatch(current.process.log(), TWO_WRITERS);
+  return released.log();
+}
+
+t.test(
+  `a rollback to ${OLD_RELEASE} and an upgrade from it have a gap, but no deadlock and no lost request`,
+  async (t) => {
+    await watched(t, ["lc", "rr", "wrr"], true, async () => {
+      const errors = (await rollBackAndUpgrade(t)).match(/ ERROR .*/g) ?? [];
+      t.strictSame(
+        errors.filter((line) => !line.includes("-X IPVS-PROXY-SENDERS")),
+        [],
+        "it fails only to delete a chain that it does not know",
+      );
+    });
+  },
+);
+
+t.test(`after --semantics compatible, ${OLD_RELEASE} finds nothing that it does not know`, async (t) => {
+  await watched(t, ["wrr", "lc", "rr", "wrr"], true, async () => {
+    const strict = current;
+    current = await startPod("lc", { flags: "--semantics compatible" });
     await current.comesToPass("serving");
-    t.notMatch(released.log() + current.process.log(), TWO_WRITERS);
+    await strict.process.stop();
+    const isConverted = async (): Promise<boolean> =>
+      !/IPVS-PROXY-|metric 18790/.test(await node.sh("iptables-legacy-save; ip route show table local"));
+    await current.process.runsUntil("the node is in kube-proxy's form", isConverted, PATIENCE);
+    t.notMatch(await rollBackAndUpgrade(t), TWO_WRITERS);
   });
 });
