@@ -6,6 +6,7 @@ import {
   serviceKey,
   type EndpointSlice,
   type Service,
+  type ServiceKey,
   type ServicePort,
 } from "../model/objects.js";
 import { forwardingWarnings, schedulingOf, sliceWarnings } from "./annotations.js";
@@ -52,6 +53,7 @@ export function desiredService(
   slices: readonly EndpointSlice[],
   node: NodeFacts,
   overrides = NO_OVERRIDES,
+  key = serviceKey(service),
 ): DesiredService {
   const unserved = (skipped: string, reason?: ServiceWarning["reason"]): DesiredService => {
     const warnings = reason ? [{ reason, message: `skipped: ${skipped}` }] : NONE;
@@ -59,7 +61,7 @@ export function desiredService(
   };
   try {
     const skipped = reasonToSkip(service, node);
-    if (skipped === undefined) return served(service, slices, node, overrides);
+    if (skipped === undefined) return served(key, service, slices, node, overrides);
     return unserved(skipped, skipped === NO_CLUSTER_IP ? "NoClusterIP" : undefined);
   } catch (error) {
     return unserved(`working it out met a fault in ipvs-proxy, which should be reported (${String(error)})`, "Failed");
@@ -67,12 +69,12 @@ export function desiredService(
 }
 
 function served(
+  key: ServiceKey,
   asked: Service,
   slices: readonly EndpointSlice[],
   node: NodeFacts,
   overrides: Overrides,
 ): DesiredService {
-  const key = serviceKey(asked);
   const { featureGates, nodeName } = node.settings;
   const warnings = gateWarnings(asked, featureGates).concat(slices.flatMap(sliceWarnings), forwardingWarnings(asked));
   const listings = Listings.of(gatedSlices(slices, featureGates), nodeName);

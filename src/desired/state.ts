@@ -191,7 +191,7 @@ export class DesiredState {
   update(key: ServiceKey, cluster: ClusterView, changes: Scope): ServiceKey[] {
     const service = cluster.service(key);
     const before = claimsOf(this.byService.get(key));
-    const desired = service && desiredService(service, cluster.slices(key), this.facts, this.overrides);
+    const desired = service && desiredService(service, cluster.slices(key), this.facts, this.overrides, key);
     if (desired === undefined) this.byService.delete(key);
     else this.byService.set(key, desired);
 

@@ -314,10 +314,9 @@ export class Syncer {
     }
 
     // A front end may pass from one of these to a conflicting Service, which then counts as changed too.
-    const touched = new Set<ServiceKey>();
+    const touched = new Set([...changed, ...everything]);
     let done = 0;
-    for (const key of new Set([...changed, ...everything])) {
-      touched.add(key);
+    for (const key of [...touched]) {
       const scope = changed.has(key) ? backlog.fresh : backlog.bulk;
       for (const other of desired.update(key, cluster, scope)) touched.add(other);
       if (this.slowStart.review(key, desired.services.get(key), observed)) desired.update(key, cluster, scope);
