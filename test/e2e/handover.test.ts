@@ -182,9 +182,11 @@ t.test(
   `a rollback to ${OLD_RELEASE} and an upgrade from it have a gap, but no deadlock and no lost request`,
   async (t) => {
     await watched(t, ["lc", "rr", "wrr"], true, async () => {
-      const errors = (await rollBackAndUpgrade(t)).match(/ ERROR .*/g) ?? [];
+      const lines = (await rollBackAndUpgrade(t)).split("\n");
+      const troubles = lines.filter((line) => line.includes(" ERROR ") || TWO_WRITERS.test(line));
+      // It counts the chain as deleted, so its next drift check takes that for damage.
       t.strictSame(
-        errors.filter((line) => !line.includes("-X IPVS-PROXY-SENDERS")),
+        troubles.filter((line) => !/-X IPVS-PROXY-SENDERS|repairing it facility=iptables/.test(line)),
         [],
         "it fails only to delete a chain that it does not know",
       );
