@@ -134,26 +134,49 @@ t.test("a Node that cannot be read is waited for, but not for ever", async (t) =
   t.ok(problems().some(({ message }) => message.startsWith("Cannot read the Node")));
 });
 
+t.test("a quiet cluster is followed on the first connections, with no other request than the watches", async (t) => {
+  const { api, clock, problems, heardFromAll } = await watching(t);
+  const ports = new Set(api.requests.map(({ clientPort }) => clientPort));
+  for (let round = 1; round <= 3; round++) {
+    const seconds = Number((await api.nth(round, "watch", "services")).query.timeoutSeconds);
+    await clock.advance(seconds * 1000);
+    api.endWatches();
+    await heardFromAll();
+  }
+  t.equal(api.seen("list", "services").length, 1);
+  t.strictSame(new Set(api.requests.map(({ clientPort }) => clientPort)), ports);
+  t.strictSame(problems(), []);
+});
+
 t.test("a silent watch is dropped within a minute and resumed with nothing lost", async (t) => {
   const { api, store, clock, source, problems, heardFromAll, retry } = await watching(t);
+  for (let port = 1; port <= 5; port++) api.put(rawService("web", { ports: [{ port }] }));
+  await clock.advance(45_000);
+  api.endWatches();
+  await heardFromAll();
+  t.ok(
+    Number((await api.nth(2, "watch", "services")).query.timeoutSeconds) >= 300,
+    "a busy resource gets a long watch",
+  );
+
   api.silenceWatches();
   api.put(rawService("new"));
   await clock.advance(49_000);
   t.equal(source.ages().services, 49_000);
   await clock.advance(1000);
   await until(() => store.service("default/new"));
-  const renewal = await api.nth(2, "watch", "services");
-  t.equal(renewal.query.resourceVersion, "104");
+  const renewal = await api.nth(3, "watch", "services");
+  t.equal(renewal.query.resourceVersion, "109");
   t.ok(Number(renewal.query.timeoutSeconds) < 50, "the server is asked to speak before the limit on silence");
-  t.strictSame(problems(), [], "a quiet cluster is no fault");
+  const faults = () => problems().filter(({ resource }) => resource === "services");
+  t.strictSame(faults(), [], "a resource that has gone quiet is no fault");
   t.equal(wholeLists(api).length, 1);
 
-  await heardFromAll();
   api.silenceWatches();
   await clock.advance(50_000);
   await retry(1);
-  t.match(problems()[0], { error: /was silent for 50 s/ }, "but missing that deadline is");
-  t.equal((await api.nth(3, "watch", "services")).query.resourceVersion, "105");
+  t.match(faults()[0], { error: /was silent for 50 s/ }, "but missing that deadline is");
+  t.equal((await api.nth(4, "watch", "services")).query.resourceVersion, "110");
   t.equal(wholeLists(api).length, 2);
 });
 
@@ -226,22 +249,17 @@ t.test("410 relists, and only what changed is a change", async (t) => {
   t.strictSame(changes, [{ kind: "service", service: "default/shop" }]);
 });
 
-t.test("a watch that times out resumes with no other request, and so does one that is told to wait", async (t) => {
-  const { api, clock, store, retry, retries } = await watching(t);
-  await clock.advance(50_000);
-  const { query } = await api.nth(2, "watch", "services");
-  await until(() => api.openWatches("services").length === 1);
-  api.openWatches("services")[0]?.write(`${JSON.stringify({ type: "ADDED", object: rawService("new") })}\n`);
-  await until(() => store.service("default/new"));
-  const lists = api.seen("list", "services").length;
+t.test("a watch that is told to wait resumes with no other request", async (t) => {
+  const { api, clock, retry, retries } = await watching(t);
+  const { query } = await api.nth(1, "watch", "services");
   await clock.advance(Number(query.timeoutSeconds) * 1000);
   api.intercept = ({ resource }, response) => resource === "services" && refuse(response, 429, "slow down");
   api.endWatches();
   await until(() => retries().length === 1);
   api.intercept = undefined;
   await retry(1);
-  await api.nth(4, "watch", "services");
-  t.equal(api.seen("list", "services").length, lists);
+  await api.nth(3, "watch", "services");
+  t.equal(api.seen("list", "services").length, 1);
 });
 
 /** How the watch ends, and how many changes the restored cluster has had by the time that we are back. */

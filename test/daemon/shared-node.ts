@@ -94,7 +94,11 @@ export async function sharedNode(t: Test) {
     /** Lets virtual time pass slowly enough for requests between the daemons to be answered. */
     async wait(ms: number): Promise<void> {
       const end = clock.now() + ms;
-      await eventually(() => clock.now() >= end, Math.max(250, ms / 20));
+      const hasPassed = (): boolean => {
+        api.sendBookmarks();
+        return clock.now() >= end;
+      };
+      await eventually(hasPassed, Math.max(250, ms / 20));
     },
   };
 }

@@ -144,10 +144,15 @@ export class FakeApiServer {
     this.watches.clear();
   }
 
+  sendBookmarks(): void {
+    const bookmark = line("BOOKMARK", { metadata: { resourceVersion: String(this.version) } });
+    for (const response of this.watches.keys()) response.write(bookmark);
+  }
+
   /** Ends the open watches as their timeout would: with a bookmark. */
   endWatches(): void {
-    const bookmark = line("BOOKMARK", { metadata: { resourceVersion: String(this.version) } });
-    for (const response of this.watches.keys()) response.end(bookmark);
+    this.sendBookmarks();
+    for (const response of this.watches.keys()) response.end();
     this.watches.clear();
   }
 

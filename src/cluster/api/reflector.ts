@@ -20,7 +20,7 @@ const TIMEOUT_TOLERANCE_MS = 5000;
 /**
  * Bookmarks come only once a minute, too rarely to tell a quiet watch from a dead one in time. So the server is asked
  * to end a quiet resource's watch before the client's limit on silence. It sends a bookmark first, and the next watch
- * reuses the connection. A busy resource proves that it is alive, and keeps one watch for minutes.
+ * reuses the connection. Every resource starts so. A busy one proves that it is alive, and then keeps a watch for minutes.
  */
 const QUIET_WATCH_SECONDS = [35, 45] as const;
 const BUSY_WATCH_SECONDS = [300, 600] as const;
@@ -50,7 +50,7 @@ export class Reflector {
   private readonly random: () => number;
   private version = "0";
   private next: "list" | "list latest" | "check version" | "watch" = "list";
-  private quiet = false;
+  private quiet = true;
   private failures = 0;
 
   constructor(
