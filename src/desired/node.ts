@@ -1,8 +1,9 @@
 // What the Node object, the host and the settings say about this node, boiled down.
 import {
+  cidrContains,
   familyOf,
-  isInAny,
   hostPrefixLength,
+  isInAny,
   isIpv6LinkLocal,
   isLoopback,
   networkOf,
@@ -153,12 +154,10 @@ export function primaryOf(addresses: readonly Address[], family: Family, { nodeI
 
 /** Whether a client is the node or a pod. Nothing if only its interface could tell. */
 export function isInCluster(node: NodeFacts, source: Address): boolean | undefined {
+  if (node.hostAddresses.includes(source)) return true;
   const pods = podMatch(node, familyOf(source));
-  const cidrs = (pods?.kind === "source" ? [pods.cidr] : node.podCidrs).filter(
-    (cidr) => familyOf(cidr) === familyOf(source),
-  );
-  if (node.hostAddresses.includes(source) || isInAny(cidrs, source)) return true;
-  return cidrs.length > 0 ? false : undefined;
+  if (pods?.kind === "source") return cidrContains(pods.cidr, source);
+  return sourceIn(node.podCidrs, familyOf(source)) && isInAny(node.podCidrs, source);
 }
 
 function sourceIn(cidrs: readonly Cidr[], family: Family): Match | undefined {

@@ -6,8 +6,18 @@ import type { DesiredState } from "./state.js";
 
 type Tables = Record<TableName, Map<string, RuleSpec[]>>;
 
-/** One family's rules as they would stand on a node with no other program's. */
+/** By the result of `frontEndRules`, which is replaced whenever any rule of its family changes. */
+const known = new WeakMap<object, Tables>();
+
+/** One family's rules as they would stand on a node with no other program's. `explain` asks once for each front end. */
 export function desiredTables(desired: DesiredState, family: Family): Tables {
+  const frontEndRules = desired.frontEndRules(family);
+  const tables = known.get(frontEndRules) ?? tablesOf(desired, family);
+  known.set(frontEndRules, tables);
+  return tables;
+}
+
+function tablesOf(desired: DesiredState, family: Family): Tables {
   const tables: Tables = { raw: new Map(), mangle: new Map(), nat: new Map(), filter: new Map() };
   for (const { table, name, need, rules } of sharedChains(desired.node, family)) {
     if (!desired.hasNeed(family, need)) continue;

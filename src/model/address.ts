@@ -12,9 +12,11 @@ const V4_PATTERN = String.raw`(?:${OCTET}\.){3}${OCTET}`;
 const CANONICAL_V4 = new RegExp(`^${V4_PATTERN}$`);
 const DOT = 46;
 const ZERO = 48;
-/** Reused, to spare `anyContains` an allocation. */
+/** Reused, to spare `cidrContains` an allocation. */
 const compared = new Uint8Array(16);
-const parsedRanges = new WeakMap<readonly Cidr[], readonly Network[]>();
+/** Every Service's addresses are compared with the node's few ranges. */
+const parsedNetworks = new Map<Cidr, Network>();
+const MOST_PARSED_NETWORKS = 4096;
 
 interface Network {
   readonly bytes: Uint8Array;
@@ -88,29 +90,23 @@ export function prefixLengthOf(cidr: Cidr): number {
 }
 
 export function cidrContains(cidr: Cidr, address: Address): boolean {
-  return anyContains([parseNetwork(cidr)], address);
+  const { bytes, length } = parsedNetworks.get(cidr) ?? parseNetwork(cidr);
+  const size = writeAddress(address, compared, 0);
+  let index = 0;
+  while (index < size && ((compared[index] ?? 0) & maskOfByte(length, index)) === bytes[index]) index++;
+  return index === size && size === bytes.length;
 }
 
-/** `ranges` is parsed once, and so must never change. */
 export function isInAny(ranges: readonly Cidr[], address: Address): boolean {
-  if (ranges.length === 0) return false;
-  if (!parsedRanges.has(ranges)) parsedRanges.set(ranges, ranges.map(parseNetwork));
-  return anyContains(parsedRanges.get(ranges) ?? [], address);
+  return ranges.some((range) => cidrContains(range, address));
 }
 
 function parseNetwork(cidr: Cidr): Network {
-  const bytes = new Uint8Array(hostPrefixLength(familyOf(cidr)) / 8);
-  writeAddress(cidr.slice(0, cidr.indexOf("/")), bytes, 0);
-  return { bytes, length: prefixLengthOf(cidr) };
-}
-
-function anyContains(networks: readonly Network[], address: Address): boolean {
-  const size = writeAddress(address, compared, 0);
-  return networks.some(({ bytes, length }) => {
-    let index = 0;
-    while (index < size && ((compared[index] ?? 0) & maskOfByte(length, index)) === bytes[index]) index++;
-    return index === size && size === bytes.length;
-  });
+  const network = { bytes: new Uint8Array(hostPrefixLength(familyOf(cidr)) / 8), length: prefixLengthOf(cidr) };
+  writeAddress(cidr.slice(0, cidr.indexOf("/")), network.bytes, 0);
+  if (parsedNetworks.size >= MOST_PARSED_NETWORKS) parsedNetworks.clear();
+  parsedNetworks.set(cidr, network);
+  return network;
 }
 
 /** Keeps the bits that are set in `mask`, which need not be a prefix. */

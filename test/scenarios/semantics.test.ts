@@ -47,6 +47,17 @@ await t.test("who is masqueraded to a cluster IP", async (t) => {
   }
 });
 
+await t.test("a trace follows the rules as they change", async (t) => {
+  const node = await TestNode.with([service("other", "10.96.0.99")]);
+  const { desired } = node.syncer;
+  const isMasqueraded = (address: string): boolean =>
+    traceDesired(desired, { protocol: "TCP", address, port: 80 }, OUTSIDE).destinations[0]?.masqueradedBy !== undefined;
+  const externalIp = "198.51.100.77";
+  t.notOk(isMasqueraded(externalIp));
+  await node.apply(service("web", VIP, { externalIps: [externalIp] }), slice("web", [REMOTE_1]));
+  t.ok(isMasqueraded(externalIp));
+});
+
 await t.test("node ports follow nodePortAddresses, and never land on a Service address", async (t) => {
   const addresses = [
     ...HOST_ADDRESSES,
