@@ -12,9 +12,10 @@ export interface ProcessStatus {
 export class Proc {
   constructor(readonly root = "/proc") {}
 
+  /** Only UTF-8 is read without a buffer, which counts when every process is looked at. */
   read(path: string): string | undefined {
     try {
-      return readFileSync(`${this.root}/${path}`, "latin1");
+      return readFileSync(`${this.root}/${path}`, "utf8");
     } catch {
       return undefined;
     }
