@@ -1,4 +1,5 @@
 /** `make bench`: ipvs-proxy, kube-proxy's two modes and the standard tools in turn, on one node, timed by packets. */
+import { setTimeout as sleep } from "node:timers/promises";
 import { parseArgs } from "node:util";
 import type { Reply, Target } from "../lab/agent/clients.js";
 import { enterLab, IPVS_PROXY } from "../lab/lab.js";
@@ -6,9 +7,11 @@ import { IPV4 } from "../lab/topology.js";
 import { until } from "../lab/wait.js";
 import { median, now, oneOf, progress, publish, someOf, timed, wholeNumber } from "./figures.js";
 import { populate, SAMPLES } from "./populate.js";
-import { cpuOnceIdle, memoryMbOf } from "./usage.js";
+import { cpuOf, cpuOnceIdle, memoryMbOf } from "./usage.js";
 
 const CHANGES = 7;
+/** Long enough for every poll, and for a renewal of the watches. */
+const IDLE_MS = 60_000;
 const PATIENCE_MS = 3_000_000;
 const NO_PERIODIC_SYNC = "--iptables-min-sync-period 0s --ipvs-sync-period 1h --iptables-sync-period 1h";
 const SAVED = "/run/saved";
@@ -50,10 +53,13 @@ async function measureProxy(program: string) {
   if (program === IPVS_PROXY) await proxy.runsUntil("it is ready", () => proxy.log().includes("Ready:"), waiting);
   const startSeconds = (now() - startedAt) / 1000;
   const startCpuSeconds = await cpuOnceIdle(node, proxy.pid);
+  await sleep(IDLE_MS);
+  const idleUntil = { at: now(), cpu: await cpuOf(node, proxy.pid) };
+  const idleCores = (idleUntil.cpu - startCpuSeconds) / (IDLE_MS / 1000);
 
   const changed = samples.slice(0, CHANGES);
   const delaysMs: number[] = [];
-  let cpu = startCpuSeconds;
+  let { cpu } = idleUntil;
   for (const sample of changed) {
     const moved = reaches({ ...sample.clusterIp("client"), timeoutMs: 300 }, IPV4.local1);
     const change = async (): Promise<void> => {
@@ -63,11 +69,22 @@ async function measureProxy(program: string) {
     delaysMs.push(await timed(change));
     cpu = await cpuOnceIdle(node, proxy.pid);
   }
+  const changeCpuSeconds = (cpu - idleUntil.cpu) / changed.length;
+  const secondsForEach = (now() - idleUntil.at) / 1000 / changed.length;
+  const changeCpuOverIdleSeconds = changeCpuSeconds - idleCores * secondsForEach;
   const peakMb = await memoryMbOf(node, proxy.pid, "VmHWM");
   await proxy.stop();
   for (const sample of changed) await sample.setEndpoints(IPV4.remote1);
-  const [changeSeconds, changeCpuSeconds] = [median(delaysMs) / 1000, (cpu - startCpuSeconds) / changed.length];
-  return { startSeconds, startCpuSeconds, changeSeconds, changeCpuSeconds, peakMb };
+  const changeSeconds = median(delaysMs) / 1000;
+  return {
+    startSeconds,
+    startCpuSeconds,
+    idleCores,
+    changeSeconds,
+    changeCpuSeconds,
+    changeCpuOverIdleSeconds,
+    peakMb,
+  };
 }
 
 /** Loads what ipvs-proxy left, but for its iptables rules. No program that must first list the cluster can be as quick. */
