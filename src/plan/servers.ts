@@ -66,8 +66,7 @@ export function planFrontEnd(
   }
 
   const drained: Operation[] = [];
-  const { unmet = frontEnd.reals, surplus = [] } = held?.reals.compare(frontEnd.reals) ?? {};
-  for (const real of unmet) {
+  for (const real of held?.reals.compare(frontEnd.reals).unmet ?? frontEnd.reals) {
     if (operations.length >= end) return;
     const from = held?.reals.get(real.key);
     if (from === undefined) operations.push({ facility, kind: "add-real", step, service, key, virtual, real });
@@ -81,7 +80,7 @@ export function planFrontEnd(
   }
   for (const operation of drained) operations.push(operation);
 
-  for (const each of surplus.map((real) => asDeparting(real, frontEnd)).sort(trafficFirst)) {
+  for (const each of held ? departingReals(frontEnd, held).sort(trafficFirst) : []) {
     if (operations.length >= end) return;
     const { real: from } = each;
     const action = departureOf(virtual.protocol, each, overdue(key, from.key));
@@ -133,11 +132,7 @@ export function planRemoval(
 
 /** The real servers that the kernel holds and the front end no longer selects. */
 export function departingReals(frontEnd: FrontEnd, held: ObservedVirtual): Departing[] {
-  return held.reals.compare(frontEnd.reals).surplus.map((real) => asDeparting(real, frontEnd));
-}
-
-function asDeparting(real: ObservedReal, frontEnd: FrontEnd): Departing {
-  return { real, state: stateOf(real, frontEnd) };
+  return held.reals.compare(frontEnd.reals).surplus.map((real) => ({ real, state: stateOf(real, frontEnd) }));
 }
 
 function stateOf({ key, forwarding }: ObservedReal, { candidates, nodes = [], reach }: FrontEnd): EndpointState {

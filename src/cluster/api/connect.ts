@@ -32,7 +32,8 @@ export interface ConnectOptions {
 /** Takes `kubeconfig`, else the pod's service account, else `$KUBECONFIG`. It sends nothing yet. */
 export async function connect(options: ConnectOptions = {}): Promise<ApiClient> {
   const clock = options.clock ?? systemClock;
-  const connection = await locate(options, clock);
+  const located = await locate(options, clock);
+  const connection = located.server.protocol === "https:" ? located : { ...located, authority: noText };
   // A missing file is a mistake to report now; later, it is a rotation to wait out.
   await connection.authority();
   await connection.credentials.current();
@@ -78,8 +79,7 @@ async function locate(options: ConnectOptions, clock: Clock): Promise<Connection
   // With only --master, no credentials are sent: those in $KUBECONFIG or ~/.kube/config are for another server.
   if (master) {
     const server = parseServer(master, "http");
-    const authority = server.protocol === "https:" ? read.systemAuthorities : noText;
-    return { ...direct, server, authority, credentials: storedCredentials(noText) };
+    return { ...direct, server, authority: read.systemAuthorities, credentials: storedCredentials(noText) };
   }
 
   if (paths.length > 0) return (await readKubeconfig(paths, read)) ?? Promise.reject(noContext(paths));

@@ -49,7 +49,7 @@ export async function readKubeconfig(
     const uncompressed = read.flag(cluster.fields["disable-compression"], "disable-compression", false);
     return {
       server,
-      authority: !secure ? noText : authority === noText ? systemAuthorities : authority,
+      authority: authority === noText ? systemAuthorities : authority,
       verify: !read.flag(cluster.fields["insecure-skip-tls-verify"], "insecure-skip-tls-verify", false),
       serverName: read.optionalText(cluster.fields["tls-server-name"], "tls-server-name"),
       credentials: await credentialsOf(secure ? user : NOTHING, cluster, clock),
