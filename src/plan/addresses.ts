@@ -23,7 +23,7 @@ export function planAddress(
     const service = cause ?? desired.firstOwner(desired.bound, address);
     operations.push({ facility: "links", kind: "bind-address", step, service, device, address, neverSource, isBound });
   }
-  if (desired.routed.has(address) && !observed.routed.has(address)) {
+  if (desired.routed.has(address) && (!observed.routed.has(address) || hasOldSource(address, desired, observed))) {
     const service = cause ?? desired.firstOwner(desired.routed, address);
     const source = routeSource(address, desired.node);
     operations.push({
@@ -70,6 +70,12 @@ export function keepsLocal(frontEnd: FrontEnd, desired: DesiredState, observed: 
   if (!observed.mayBeLocal(address) || node.heardAddresses.includes(address)) return false;
   const service = desired.services.get(frontEnd.service)?.service;
   return service !== undefined && protectionIn(service, address, node) === undefined;
+}
+
+/** A route keeps its source when the host loses that address, and the node's own connections then get no answer. */
+function hasOldSource(address: Address, desired: DesiredState, observed: ObservedState): boolean {
+  const held = observed.routeSources.get(address);
+  return held !== undefined && held !== (routeSource(address, desired.node) ?? held);
 }
 
 /**

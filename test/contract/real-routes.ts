@@ -67,6 +67,9 @@ export const realRouteCases: Cases = {
     }
     ip("address delete 2001:db8::10/64 dev other0");
     sameItems(t, (await routing.readTable(LOCAL_TABLE)).localAddresses, Object.keys(sources));
+    const moved = { address: "2001:db8:2::10", source: "2001:db8::11" };
+    await given(routing, [{ kind: "add-local-route", table: LOCAL_TABLE, ...moved }]);
+    t.equal((await routing.readTable(LOCAL_TABLE)).sources?.get(moved.address), moved.source, "it takes a new source");
     await given(routing, localRoutes("delete", Object.keys(sources)));
     t.strictSame(Object.keys(sources).flatMap(routesTo), [], "it is deleted without naming the source");
   },

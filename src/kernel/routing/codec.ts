@@ -1,6 +1,6 @@
 // Routes and policy rules over rtnetlink: linux/rtnetlink.h and linux/fib_rules.h. Their headers have one layout.
 import { familyOf, hostPrefixLength, type Address, type Family } from "../../model/address.js";
-import { LOCAL_TABLE, type MarkRule, type NextHop } from "../../model/network.js";
+import { LOCAL_TABLE, type LocalRoute, type MarkRule, type NextHop } from "../../model/network.js";
 import type { RoutingWrite } from "../../model/writes.js";
 import { malformed } from "../../netlink/errors.js";
 import type { Attributes, Message } from "../../netlink/reader.js";
@@ -45,7 +45,10 @@ export interface TableQuery {
 
 export function encodeWrite(writer: MessageWriter, write: RoutingWrite): void {
   const adds = write.kind === "add-mark-rule" || write.kind === "add-local-route";
-  writer.begin(Type[write.kind], adds ? RequestFlag.create | RequestFlag.exclusive : 0);
+  // The route that is there may name another source. With our metric it can only be ours.
+  const replaces = write.kind === "add-local-route" && write.table === LOCAL_TABLE && write.source !== undefined;
+  const ifPresent = replaces ? RequestFlag.replace : RequestFlag.exclusive;
+  writer.begin(Type[write.kind], adds ? RequestFlag.create | ifPresent : 0);
   if ("rule" in write) {
     writer.headerBytes(FAMILY_NUMBERS[write.rule.family]);
     writer.headerBytes(0, 0, 0, LOOK_UP_TABLE);
@@ -132,12 +135,13 @@ export function decodeMarkRules(message: Message, rules: MarkRule[], query: Tabl
   rules.push({ family: query.family, priority, mark, table: query.table });
 }
 
-export function decodeLocalRoutes(message: Message, addresses: Address[], query: TableQuery): void {
+export function decodeLocalRoutes(message: Message, routes: LocalRoute[], query: TableQuery): void {
   const isHost = message.u8(Header.destinationLength) === hostPrefixLength(query.family);
   const fields = isHost && isLocalRoute(message) ? fieldsIn(message, query) : undefined;
   if (!fields?.has(Route.device) || fields.u32(Route.device) !== LOOPBACK_INDEX) return;
   const isOurs = query.table !== LOCAL_TABLE || (fields.has(Route.metric) && fields.u32(Route.metric) === OUR_METRIC);
-  if (isOurs) addresses.push(fields.address(Route.destination, query.family));
+  const source = fields.has(Route.source) ? fields.address(Route.source, query.family) : undefined;
+  if (isOurs) routes.push({ address: fields.address(Route.destination, query.family), source });
 }
 
 export function decodeNextHops(message: Message, nextHops: NextHop[], family: Family): void {
