@@ -1,6 +1,6 @@
 // The iptables chains and rules that Services share.
 // Chain names, rule order and the comments on jumps are kube-proxy's, so that either program can take over.
-import type { Family } from "../model/address.js";
+import { familyOf, type Family } from "../model/address.js";
 import type { Rule, TableName } from "../model/iptables.js";
 import { PROTOCOLS } from "../model/ipvs.js";
 import { TUNNELS } from "../model/tunnel.js";
@@ -34,6 +34,14 @@ const SENDERS_CHAIN = `${OWN_PREFIX}SENDERS`;
 const UNANSWERED_CHAIN = `${OWN_PREFIX}UNANSWERED`;
 const SUSPECTS_CHAIN = `${OWN_PREFIX}SUSPECTS`;
 const TO_MASQUERADE = jumpTo(MARK_MASQ);
+
+/** The node sends to a routed IPv6 address from any address of its own, and pods may have no route to that one. */
+export const NODE_TO_ROUTED_IPV6 = masquerade(
+  "clusterIp",
+  [{ kind: "set", set: SETS.IPv6.clusterIp, fields: "dst,dst" }, FROM_NODE],
+  TO_MASQUERADE,
+  "masquerade the node to routed cluster IPs",
+);
 
 function jump(table: TableName, from: string, to: string, comment: string): Jump {
   const spec = { matches: [], target: jumpTo(to), comment };
@@ -124,14 +132,6 @@ function natChains(node: NodeFacts, family: Family, inSet: InSet, tunnel: Tunnel
 }
 
 function serviceRules(node: NodeFacts, family: Family, inSet: InSet, tunnel: TunnelRules): SharedRule[] {
-  const clusterIp = (matches: Match[], comment: string): SharedRule =>
-    masquerade("clusterIp", matches, TO_MASQUERADE, comment);
-  const configuredPods = configuredPodMatch(node, family);
-  const masqueradeClusterIp = node.settings.masqueradeAll
-    ? clusterIp([inSet("clusterIp")], "masquerade all cluster IP traffic")
-    : configuredPods === undefined
-      ? clusterIp([inSet("clusterIp", "src,dst")], "masquerade cluster IP traffic from the node")
-      : clusterIp([not(configuredPods), inSet("clusterIp")], "masquerade cluster IP traffic unless from pods");
   const masqueradeNode = (role: SetRole): SharedRule =>
     masquerade(role, [inSet(role), FROM_NODE], TO_MASQUERADE, "masquerade the node to remote endpoints");
   const acceptExternal = (role: SetRole): SharedRule[] => [
@@ -141,25 +141,23 @@ function serviceRules(node: NodeFacts, family: Family, inSet: InSet, tunnel: Tun
   const inCluster = (matches: Match[]): SharedRule =>
     dnat("inCluster", matches, jumpTo(IN_CLUSTER_CHAIN), "in-cluster clients reach every endpoint");
   const pods = podMatch(node, family);
-  const barred = [
-    inSet("checkedEarly"),
-    inSet("firewalled"),
-    not(inSet("sourceCidr", "dst,dst,src")),
-    not(inSet("sourceIp", "dst,dst,src")),
-  ];
+  const unlisted = [inSet("checkedEarly"), inSet("firewalled"), not(inSet("sourceCidr", "dst,dst,src"))];
+  const barred = (...matches: Match[]): SharedRule =>
+    sourceRange("checkedEarly", [...unlisted, ...matches], RETURN, "no DNAT from outside the source ranges");
   const healthChecks = [IS_TCP, inSet("healthCheckDnat", "dst"), inSet("healthCheck", "dst")];
   const listener = primaryOf(node.nodePortAddresses, family, node);
   return [
     other(ALWAYS, [{ kind: "source", cidr: family === "IPv4" ? "127.0.0.0/8" : "::1/128" }], RETURN),
     // KUBE-PROXY-FIREWALL would not know a packet after DNAT, and another program's ACCEPT can skip our mangle chain.
-    sourceRange("checkedEarly", barred, RETURN, "no DNAT from outside the source ranges"),
+    barred(not(listsNode(inSet))),
+    barred(not(inSet("sourceIp", "dst,dst,src")), not(FROM_NODE)),
     ...tunnel.services,
     masqueradeNode("clusterOnly"),
     masqueradeNode("inCluster"),
     inCluster([inSet("inCluster"), FROM_NODE]),
     ...(pods === undefined ? [] : [inCluster([pods, inSet("inCluster")])]),
     masquerade("loadBalancer", [inSet("loadBalancer")], jumpTo("KUBE-LOAD-BALANCER")),
-    masqueradeClusterIp,
+    ...clusterIpRules(node, family, inSet),
     masquerade("externalIp", [inSet("externalIp")], TO_MASQUERADE, "masquerade external IPs"),
     dnat("dnat", [inSet("dnat")], jumpTo(DNAT_CHAIN), "addresses that may belong to another host"),
     ...(listener === undefined
@@ -171,6 +169,26 @@ function serviceRules(node: NodeFacts, family: Family, inSet: InSet, tunnel: Tun
     other("clusterIp", [inSet("clusterIp")], ACCEPT),
     other("loadBalancer", [inSet("loadBalancer")], ACCEPT),
   ];
+}
+
+function clusterIpRules(node: NodeFacts, family: Family, inSet: InSet): SharedRule[] {
+  const { masqueradeAll, routeClusterIps } = node.settings;
+  const rule = (matches: Match[], comment: string): SharedRule =>
+    masquerade("clusterIp", matches, TO_MASQUERADE, comment);
+  if (masqueradeAll) return [rule([inSet("clusterIp")], "masquerade all cluster IP traffic")];
+  const pods = configuredPodMatch(node, family);
+  const routesIpv6 = family === "IPv6" && routeClusterIps.some((range) => familyOf(range) === family);
+  return [
+    pods === undefined
+      ? rule([inSet("clusterIp", "src,dst")], "masquerade cluster IP traffic from the node")
+      : rule([not(pods), inSet("clusterIp")], "masquerade cluster IP traffic unless from pods"),
+    ...(routesIpv6 ? [NODE_TO_ROUTED_IPV6] : []),
+  ];
+}
+
+/** The front end's source ranges list the node's IP, which its member ADDRESS,PORT,ADDRESS stands for. */
+function listsNode(inSet: InSet): Match {
+  return inSet("sourceIp", "dst,dst,dst");
 }
 
 function filterChains(node: NodeFacts, family: Family, inSet: InSet, tunnel: TunnelRules): SharedChain[] {
@@ -228,6 +246,7 @@ function earlyChains(family: Family, inSet: InSet): SharedChain[] {
     sourceRange(ALWAYS, [not(inSet("firewalled"))], RETURN),
     sourceRange(ALWAYS, [inSet("sourceCidr", "dst,dst,src")], RETURN),
     sourceRange(ALWAYS, [inSet("sourceIp", "dst,dst,src")], RETURN),
+    sourceRange(ALWAYS, [listsNode(inSet), FROM_NODE], RETURN),
     sourceRange(ALWAYS, [], DROP, "outside the source ranges"),
   ];
   const sparePorts = [access(ALWAYS, [inSet("sparePort")], DROP, "a spare port is reached only by DNAT")];

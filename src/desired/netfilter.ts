@@ -135,7 +135,7 @@ function isMember(set: KnownSet, fields: SetFields, { source, destination }: Pac
     case "hash:ip,port":
       return netfilter.hasMember(set, portMember(id));
     case "hash:ip,port,ip":
-      return netfilter.hasMember(set, `${portMember(id)},${source}`);
+      return netfilter.hasMember(set, `${portMember(id)},${fields.endsWith("src") ? source : destination.address}`);
     case "hash:ip,port,net": {
       const prefix = `${portMember(id)},`;
       return [...netfilter.members(set)]

@@ -7,7 +7,7 @@ import type { KnownSet } from "./sets.js";
 export type ConnectionState = "INVALID" | "NEW" | "RELATED" | "ESTABLISHED" | "DNAT";
 
 /** Which of the packet's addresses and ports a set is asked about. */
-export type SetFields = "src" | "dst" | "src,dst" | "dst,dst" | "dst,dst,src";
+export type SetFields = "src" | "dst" | "src,dst" | "dst,dst" | "dst,dst,src" | "dst,dst,dst";
 
 export type Match = { readonly negated?: boolean } & (
   | { readonly kind: "source"; readonly cidr: Cidr }

@@ -46,17 +46,4 @@ export interface RoutingTable {
   readonly rules: readonly MarkRule[];
   /** Its `local ADDRESS dev lo` host routes. Of the local table, only those that `add-local-route` made. */
   readonly localAddresses: readonly Address[];
-  /** By address, the source of each such route that names one. Absent if none does. */
-  readonly sources?: ReadonlyMap<Address, Address>;
-}
-
-export interface LocalRoute {
-  readonly address: Address;
-  readonly source: Address | undefined;
-}
-
-export function routingTable(rules: readonly MarkRule[], routes: readonly LocalRoute[]): RoutingTable {
-  const sources = new Map<Address, Address>();
-  for (const { address, source } of routes) if (source !== undefined) sources.set(address, source);
-  return { rules, localAddresses: routes.map(({ address }) => address), ...(sources.size > 0 && { sources }) };
 }

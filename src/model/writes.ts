@@ -60,13 +60,7 @@ export function isTunnelWrite(write: { readonly kind: string }): write is Tunnel
 export type RoutingWrite =
   | { readonly kind: "add-mark-rule"; readonly rule: MarkRule }
   | { readonly kind: "delete-mark-rule"; readonly rule: MarkRule }
-  | {
-      readonly kind: "add-local-route";
-      readonly table: number;
-      readonly address: Address;
-      /** What the host's own connections to the address come from. */
-      readonly source?: Address | undefined;
-    }
+  | { readonly kind: "add-local-route"; readonly table: number; readonly address: Address }
   | { readonly kind: "delete-local-route"; readonly table: number; readonly address: Address };
 
 export interface InChain {

@@ -1,9 +1,8 @@
 // Plans how one address is local: bound to kube-ipvs0, by a local route, or not at all.
 import { protectionIn } from "../desired/delivery.js";
 import type { FrontEnd } from "../desired/front-end.js";
-import { primaryOf, type NodeFacts } from "../desired/node.js";
 import type { DesiredState } from "../desired/state.js";
-import { familyOf, type Address } from "../model/address.js";
+import type { Address } from "../model/address.js";
 import { FWMARK_TABLE, LOCAL_TABLE, SERVICE_DEVICE } from "../model/network.js";
 import type { ServiceKey } from "../model/objects.js";
 import type { ObservedState } from "./observed.js";
@@ -23,18 +22,9 @@ export function planAddress(
     const service = cause ?? desired.firstOwner(desired.bound, address);
     operations.push({ facility: "links", kind: "bind-address", step, service, device, address, neverSource, isBound });
   }
-  if (desired.routed.has(address) && (!observed.routed.has(address) || hasOldSource(address, desired, observed))) {
+  if (desired.routed.has(address) && !observed.routed.has(address)) {
     const service = cause ?? desired.firstOwner(desired.routed, address);
-    const source = routeSource(address, desired.node);
-    operations.push({
-      facility: "routing",
-      kind: "add-local-route",
-      step,
-      service,
-      table: LOCAL_TABLE,
-      address,
-      source,
-    });
+    operations.push({ facility: "routing", kind: "add-local-route", step, service, table: LOCAL_TABLE, address });
   }
 
   const unbinds = observed.bound.mayHave(address) && !desired.bound.has(address);
@@ -70,18 +60,4 @@ export function keepsLocal(frontEnd: FrontEnd, desired: DesiredState, observed: 
   if (!observed.mayBeLocal(address) || node.heardAddresses.includes(address)) return false;
   const service = desired.services.get(frontEnd.service)?.service;
   return service !== undefined && protectionIn(service, address, node) === undefined;
-}
-
-/** A route keeps its source when the host loses that address, and the node's own connections then get no answer. */
-function hasOldSource(address: Address, desired: DesiredState, observed: ObservedState): boolean {
-  const held = observed.routeSources.get(address);
-  return held !== undefined && held !== (routeSource(address, desired.node) ?? held);
-}
-
-/**
- * Left to choose, IPv6 would have the node send from any address, a cluster IP too. IPv4 sends from the address itself,
- * as if it were bound, and would delete the route along with a source that we named.
- */
-function routeSource(address: Address, node: NodeFacts): Address | undefined {
-  return familyOf(address) === "IPv6" ? primaryOf(node.hostAddresses, "IPv6", node) : undefined;
 }

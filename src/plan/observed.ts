@@ -45,8 +45,6 @@ export class ObservedState {
   /** The bound IPv6 addresses that are not deprecated, and which the host may therefore send from. */
   preferred = new Presence();
   routed = new Presence();
-  /** Where the host sends from to a routed address, if that is known. */
-  routeSources = new Map<Address, Address>();
   /** What version 0.1 left of its fwmark steering: the routes of its table, and the routing rules that lead there. */
   fwmarkRoutes = new Presence();
   markRules: readonly MarkRule[] = [];
@@ -156,11 +154,6 @@ export class ObservedState {
     } else if (operation.kind === "add-local-route" || operation.kind === "delete-local-route") {
       const routes = operation.table === LOCAL_TABLE ? this.routed : this.fwmarkRoutes;
       routes.set(operation.address, presence(operation.kind === "add-local-route"));
-      if (acknowledged && operation.table === LOCAL_TABLE) {
-        const source = operation.kind === "add-local-route" ? operation.source : undefined;
-        if (source === undefined) this.routeSources.delete(operation.address);
-        else this.routeSources.set(operation.address, source);
-      }
     } else if (operation.kind === "open-tunnel" || operation.kind === "close-tunnel") {
       // After a failure it counts as ours and half open, so that either write is planned again.
       const isOpen = acknowledged && operation.kind === "open-tunnel";

@@ -130,9 +130,7 @@ async function readNetwork(reader: KernelReader, observed: ObservedState, direct
   );
   observed.tunnels = await readTunnels(reader, tunnels);
   observed.nextHops = await reader.routing.listNextHops();
-  const local = await reader.routing.readTable(LOCAL_TABLE);
-  observed.routed = new Presence(local.localAddresses);
-  observed.routeSources = new Map(local.sources);
+  observed.routed = new Presence((await reader.routing.readTable(LOCAL_TABLE)).localAddresses);
   const fwmark = await reader.routing.readTable(FWMARK_TABLE);
   observed.fwmarkRoutes = new Presence(fwmark.localAddresses);
   observed.markRules = fwmark.rules;

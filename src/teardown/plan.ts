@@ -1,5 +1,5 @@
 // Plans for leaving a node: bare, or serving in the form that kube-proxy expects. Both work from the kernel alone.
-import { IN_CLUSTER_CHAIN, MARK_MASQ, sharedChains } from "../desired/chains.js";
+import { IN_CLUSTER_CHAIN, MARK_MASQ, NODE_TO_ROUTED_IPV6, sharedChains } from "../desired/chains.js";
 import { protectionOf } from "../desired/delivery.js";
 import { inClusterRule, matchIdOf } from "../desired/front-end-rules.js";
 import type { NodeFacts } from "../desired/node.js";
@@ -114,7 +114,8 @@ export function planHandback(observed: ObservedState, node: NodeFacts): Teardown
   for (const editor of editors(observed)) {
     for (const { table, name, rules: known = [] } of sharedChains(node, editor.family)) {
       const rules = table === editor.name && !isExtra(name) ? (editor.table.get(name) ?? []) : [];
-      const extras = known.filter(({ need }) => need && SETS[editor.family][need].own).map(({ bare }) => bare);
+      const forOurSets = known.filter(({ need }) => need && SETS[editor.family][need].own);
+      const extras = [...forOurSets, NODE_TO_ROUTED_IPV6].map(({ bare }) => bare);
       const namesOurSet = (rule: Rule): boolean =>
         [...observed.sets.keys()].some((set) => isExtra(set) && namesSet(rule, set));
       const kept = rules.filter((rule) => !extras.includes(withoutComments(rule)) && !namesOurSet(rule));

@@ -102,7 +102,7 @@ export const SAMPLES: readonly Sample[] = [
   [
     "routing",
     { kind: "add-local-route", table, address: "203.0.113.1" },
-    { address: ADDRESSES, table: [0, ...NOT_NUMBERS], source: ["192.0.2.300", "fd00::1", null] },
+    { address: ADDRESSES, table: [0, ...NOT_NUMBERS] },
   ],
   ["routing", { kind: "delete-local-route", table, address: "203.0.113.1" }, { address: ADDRESSES }],
   [

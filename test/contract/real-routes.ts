@@ -58,20 +58,14 @@ export const realRouteCases: Cases = {
     }
   },
 
-  async "the host sends from a route's source, and an IPv6 route outlasts that address"(t, { routing }) {
+  async "the host sends to a routed IPv6 address from one that it has at the time"(t, { routing }) {
     ip(...UPLINK);
-    const sources = { "2001:db8:2::10": "2001:db8::10", "2001:db8:2::11": "2001:db8::11" };
-    for (const [address, source] of Object.entries(sources)) {
-      await given(routing, [{ kind: "add-local-route", table: LOCAL_TABLE, address, source }]);
-      t.match(run(`ip route get ${address}`), ` src ${source} `);
-    }
+    const address = "2001:db8:2::10";
+    await given(routing, localRoutes("add", [address]));
     ip("address delete 2001:db8::10/64 dev other0");
-    sameItems(t, (await routing.readTable(LOCAL_TABLE)).localAddresses, Object.keys(sources));
-    const moved = { address: "2001:db8:2::10", source: "2001:db8::11" };
-    await given(routing, [{ kind: "add-local-route", table: LOCAL_TABLE, ...moved }]);
-    t.equal((await routing.readTable(LOCAL_TABLE)).sources?.get(moved.address), moved.source, "it takes a new source");
-    await given(routing, localRoutes("delete", Object.keys(sources)));
-    t.strictSame(Object.keys(sources).flatMap(routesTo), [], "it is deleted without naming the source");
+    t.match(run(`ip route get ${address}`), " src 2001:db8::11 ");
+    ip("address add 2001:db8::12/64 dev other0 nodad", "address delete 2001:db8::11/64 dev other0");
+    t.match(run(`ip route get ${address}`), " src 2001:db8::12 ");
   },
 
   async "the host never chooses an address that was bound so, unless it sends to that very one"(t, { links }) {

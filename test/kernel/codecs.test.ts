@@ -106,7 +106,7 @@ void t.test("what is encoded decodes to the same", async (t) => {
   );
   holds("routes", address, (one) => {
     const request = echo((writer) => routing.encodeWrite(writer, { kind: "add-local-route", table: 5, address: one }));
-    return collect(routing.decodeLocalRoutes, request, { family: familyOf(one), table: 5 })[0]?.address;
+    return collect(routing.decodeLocalRoutes, request, { family: familyOf(one), table: 5 })[0];
   });
 });
 

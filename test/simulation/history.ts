@@ -2,7 +2,7 @@
 import fc from "fast-check";
 import type { KernelErrorCode } from "../../src/kernel/errors.js";
 import type { EndpointSlice, Service } from "../../src/model/objects.js";
-import { endpoint, service, slice, terminating, unready } from "../support/objects.js";
+import { endpoint, NODE, service, slice, terminating, unready } from "../support/objects.js";
 
 export const SLOTS = 3;
 export const SPARE_NODE_ADDRESS = "172.20.0.11";
@@ -10,6 +10,7 @@ export const SPARE_NODE_ADDRESS = "172.20.0.11";
 export const PORT_NAMES = ["http", "admin"];
 export const STRAY_REAL = { address: "10.244.9.9", port: 9, weight: 1 };
 export const ADMITTED_RANGE = "198.51.100.0/25";
+const NODE_RANGE = `${NODE.addresses[0]}/32`;
 export const PODS = ["10.244.1.5", "10.244.1.6", "10.244.2.5", "10.244.2.6"];
 const EXTERNAL = ["203.0.113.10", "203.0.113.20"];
 /** What `--never-bind` lists, in the histories that set it. */
@@ -28,7 +29,7 @@ export const spec = fc.record({
   nodePort: fc.boolean(),
   balancer: sometimes(fc.constantFrom(...EXTERNAL)),
   externalIp: sometimes(fc.constantFrom(...EXTERNAL)),
-  ranges: fc.constantFrom([], [ADMITTED_RANGE], [ADMITTED_RANGE, "10.244.1.99/32"], ["0.0.0.0/0"]),
+  ranges: fc.constantFrom([], [ADMITTED_RANGE], [ADMITTED_RANGE, "10.244.1.99/32"], [NODE_RANGE], ["0.0.0.0/0"]),
   externalPolicy: policy,
   internalPolicy: fc.constantFrom("Cluster" as const, "Cluster" as const, "Local" as const),
   affinitySeconds: fc.constantFrom(0, 600),

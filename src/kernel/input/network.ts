@@ -70,10 +70,7 @@ export function checkRoutingWrite(write: RoutingWrite): RoutingWrite {
   }
   checkTable(write.table);
   const address = checkAddress("address", write.address);
-  if (write.kind === "delete-local-route" || write.source === undefined)
-    return address === write.address ? write : { ...write, address };
-  const source = checkAddressIn("source", write.source, familyOf(address));
-  return address === write.address && source === write.source ? write : { ...write, address, source };
+  return address === write.address ? write : { ...write, address };
 }
 
 /** To the kernel, table 0 means the main table, or all. */

@@ -1,6 +1,6 @@
 // Routes and policy rules over rtnetlink: linux/rtnetlink.h and linux/fib_rules.h. Their headers have one layout.
 import { familyOf, hostPrefixLength, type Address, type Family } from "../../model/address.js";
-import { LOCAL_TABLE, type LocalRoute, type MarkRule, type NextHop } from "../../model/network.js";
+import { LOCAL_TABLE, type MarkRule, type NextHop } from "../../model/network.js";
 import type { RoutingWrite } from "../../model/writes.js";
 import { malformed } from "../../netlink/errors.js";
 import type { Attributes, Message } from "../../netlink/reader.js";
@@ -17,7 +17,7 @@ const Type = {
 } as const;
 export const ROUTE_HEADER_SIZE = 12;
 const Header = { family: 0, destinationLength: 1, sourceLength: 2, tos: 3, table: 4, kind: 7, flags: 8 } as const;
-const Route = { destination: 1, device: 4, gateway: 5, metric: 6, source: 7, nextHops: 9, table: 15, via: 18 } as const;
+const Route = { destination: 1, device: 4, gateway: 5, metric: 6, nextHops: 9, table: 15, via: 18 } as const;
 export const NEXT_HOP_FIELDS = [Route.gateway, Route.nextHops, Route.via];
 const Rule = { priority: 6, mark: 10, table: 15, mask: 16 } as const;
 /** Input and output device, user, protocol, and source and destination port. */
@@ -43,12 +43,10 @@ export interface TableQuery {
   readonly table: number;
 }
 
+/** A route names no source: IPv6 refuses one that is tentative, and keeps one that the host has lost. */
 export function encodeWrite(writer: MessageWriter, write: RoutingWrite): void {
   const adds = write.kind === "add-mark-rule" || write.kind === "add-local-route";
-  // The route that is there may name another source. With our metric it can only be ours.
-  const replaces = write.kind === "add-local-route" && write.table === LOCAL_TABLE && write.source !== undefined;
-  const ifPresent = replaces ? RequestFlag.replace : RequestFlag.exclusive;
-  writer.begin(Type[write.kind], adds ? RequestFlag.create | ifPresent : 0);
+  writer.begin(Type[write.kind], adds ? RequestFlag.create | RequestFlag.exclusive : 0);
   if ("rule" in write) {
     writer.headerBytes(FAMILY_NUMBERS[write.rule.family]);
     writer.headerBytes(0, 0, 0, LOOK_UP_TABLE);
@@ -67,7 +65,6 @@ export function encodeWrite(writer: MessageWriter, write: RoutingWrite): void {
     writer.u32(Route.device, LOOPBACK_INDEX);
     writer.u32(Route.table, write.table);
     if (write.table === LOCAL_TABLE) writer.u32(Route.metric, OUR_METRIC);
-    if (write.kind === "add-local-route" && write.source !== undefined) writer.address(Route.source, write.source);
   }
 }
 
@@ -135,13 +132,12 @@ export function decodeMarkRules(message: Message, rules: MarkRule[], query: Tabl
   rules.push({ family: query.family, priority, mark, table: query.table });
 }
 
-export function decodeLocalRoutes(message: Message, routes: LocalRoute[], query: TableQuery): void {
+export function decodeLocalRoutes(message: Message, addresses: Address[], query: TableQuery): void {
   const isHost = message.u8(Header.destinationLength) === hostPrefixLength(query.family);
   const fields = isHost && isLocalRoute(message) ? fieldsIn(message, query) : undefined;
   if (!fields?.has(Route.device) || fields.u32(Route.device) !== LOOPBACK_INDEX) return;
   const isOurs = query.table !== LOCAL_TABLE || (fields.has(Route.metric) && fields.u32(Route.metric) === OUR_METRIC);
-  const source = fields.has(Route.source) ? fields.address(Route.source, query.family) : undefined;
-  if (isOurs) routes.push({ address: fields.address(Route.destination, query.family), source });
+  if (isOurs) addresses.push(fields.address(Route.destination, query.family));
 }
 
 export function decodeNextHops(message: Message, nextHops: NextHop[], family: Family): void {

@@ -1,6 +1,5 @@
 import { FAMILIES, familyOf, type Address, type Family } from "../../model/address.js";
-import { LOCAL_TABLE, routingTable } from "../../model/network.js";
-import type { LocalRoute, MarkRule, NextHop, RoutingTable } from "../../model/network.js";
+import { LOCAL_TABLE, type MarkRule, type NextHop, type RoutingTable } from "../../model/network.js";
 import type { RoutingWrite } from "../../model/writes.js";
 import type { Failure, KernelErrorCode } from "../errors.js";
 import { FakeRequests, performAll } from "../fake-requests.js";
@@ -51,7 +50,7 @@ export class FakeRouting implements Routing {
   readonly #families: readonly Family[];
   readonly #isBound: FakeRoutingOptions["isBound"];
   readonly #rules = new Map<string, MarkRule>();
-  readonly #routes = new Map<string, LocalRoute & { readonly table: number }>();
+  readonly #routes = new Map<string, { readonly table: number; readonly address: Address }>();
 
   constructor(options: FakeRoutingOptions = {}) {
     this.requests = options.requests ?? new FakeRequests();
@@ -97,10 +96,10 @@ export class FakeRouting implements Routing {
   }
 
   table(table: number): RoutingTable {
-    return routingTable(
-      [...this.#rules.values()].filter((rule) => rule.table === table),
-      [...this.#routes.values()].filter((route) => route.table === table),
-    );
+    return {
+      rules: [...this.#rules.values()].filter((rule) => rule.table === table),
+      localAddresses: [...this.#routes.values()].filter((route) => route.table === table).map((route) => route.address),
+    };
   }
 
   #perform(write: RoutingWrite): KernelErrorCode | undefined {
@@ -112,10 +111,8 @@ export class FakeRouting implements Routing {
     }
     const { table, address } = write;
     const key = `${table} ${address}`;
-    if (write.kind !== "add-local-route") return this.#routes.delete(key) ? undefined : "not-found";
-    const { source } = write;
-    if (table === LOCAL_TABLE && source !== undefined) this.#routes.delete(key);
-    return this.#add(this.#routes, key, { table, address, source }, familyOf(address));
+    if (write.kind === "add-local-route") return this.#add(this.#routes, key, { table, address }, familyOf(address));
+    return this.#routes.delete(key) ? undefined : "not-found";
   }
 
   #add<T>(entries: Map<string, T>, key: string, entry: T, family: Family): KernelErrorCode | undefined {

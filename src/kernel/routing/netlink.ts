@@ -1,6 +1,5 @@
 import { FAMILIES, familyOf, type Address, type Family } from "../../model/address.js";
-import { gatewaysOf, LOCAL_TABLE, routingTable } from "../../model/network.js";
-import type { LocalRoute, MarkRule, NextHop, RoutingTable } from "../../model/network.js";
+import { gatewaysOf, LOCAL_TABLE, type MarkRule, type NextHop, type RoutingTable } from "../../model/network.js";
 import type { RoutingWrite } from "../../model/writes.js";
 import { Errno } from "../../netlink/errors.js";
 import { Bus } from "../../netlink/wire.js";
@@ -52,15 +51,15 @@ export class NetlinkRouting implements Routing {
   async readTable(table: number): Promise<RoutingTable> {
     checked("readTable", table, checkTable);
     let rules: MarkRule[] = [];
-    let routes: LocalRoute[] = [];
+    let localAddresses: Address[] = [];
     for (const family of FAMILIES) {
       // Every kernel has the local table, with or without policy routing.
       const ofFamily = table === LOCAL_TABLE ? [] : await this.listRules({ family, table });
       if (!ofFamily) continue;
       rules = rules.concat(ofFamily);
-      routes = routes.concat(await this.listLocalRoutes({ family, table }));
+      localAddresses = localAddresses.concat(await this.listLocalRoutes({ family, table }));
     }
-    return routingTable(rules, routes);
+    return { rules, localAddresses };
   }
 
   async isLocal(address: Address): Promise<boolean> {
@@ -117,7 +116,7 @@ export class NetlinkRouting implements Routing {
     return rules;
   }
 
-  private listLocalRoutes(query: TableQuery): Promise<LocalRoute[]> {
+  private listLocalRoutes(query: TableQuery): Promise<Address[]> {
     const operation = `list ${query.family} routing table ${query.table}`;
     const listing = { encode: encodeListRoutes, decode: decodeLocalRoutes };
     return unless("not-found", [], this.channel.dump(operation, query, listing));

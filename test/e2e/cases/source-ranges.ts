@@ -43,10 +43,9 @@ export const SOURCE_RANGE_CASES: Cases = {
     await reaches(t, { ...service.loadBalancer("node"), sender: net.node }, backends);
   },
 
-  async "source ranges that list the node's IP admit the node"(t, { net, strict, loadBalancer, reaches }) {
+  async "source ranges that list the node's IP admit the node"(t, { net, loadBalancer, reaches }) {
     const service = await loadBalancer([net.remote1], ranges(`${net.node}/${net.hostBits}`));
-    // Left to choose, the node sends from a bound address itself, but to an unbound one from its outgoing link.
-    if (!strict) await reaches(t, service.loadBalancer("node"), [net.remote1]);
+    await reaches(t, service.loadBalancer("node"), [net.remote1]);
     await reaches(t, { ...service.loadBalancer("node"), sender: net.node }, [net.remote1]);
   },
 };
@@ -63,6 +62,16 @@ export const STRICT_SOURCE_RANGE_CASES: Cases = {
       const isBound = (await lab.node.sh("ip -o address show dev kube-ipvs0")).includes(` ${service.spec.clusterIP}/`);
       const senders = [net.node, net.masqueraded, net.podGateway, ...(isBound ? [service.spec.clusterIP] : [])];
       await Promise.all(senders.map((sender) => getsNoAnswer(t, { ...service.loadBalancer("node"), sender })));
+    }
+  },
+
+  async "source ranges that list the node's IP admit it from any of its addresses, and nobody else"(t, stage) {
+    const { net, made, newAddress, connectedAddress, reaches, getsNoAnswer } = stage;
+    for (const ingress of [newAddress(), connectedAddress()]) {
+      const service = await made([net.remote1], { ingress, spec: ranges(`${net.node}/${net.hostBits}`) });
+      await reaches(t, service.loadBalancer("node"), [net.remote1]);
+      await reaches(t, { ...service.loadBalancer("node"), sender: net.podGateway }, [net.remote1]);
+      await Promise.all((["outside", "client"] as const).map((from) => getsNoAnswer(t, service.loadBalancer(from))));
     }
   },
 

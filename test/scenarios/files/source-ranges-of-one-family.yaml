@@ -104,7 +104,8 @@ endpoints:
     + chain IPv4 nat IPVS-PROXY-SENDERS
       1. ! -i lo -m set --match-set KUBE-IPVS-IPS src -j SET --add-set IPVS-PROXY-SENDERS src --exist
     chain IPv4 nat KUBE-SERVICES
-      + 2. -m set --match-set IPVS-PROXY-CHECKED-EARLY dst,dst -m set --match-set KUBE-LOAD-BALANCER-FW dst,dst -m set ! --match-set KUBE-LOAD-BALANCER-SOURCE-CIDR dst,dst,src -m set ! --match-set KUBE-LOAD-BALANCER-SOURCE-IP dst,dst,src -j RETURN
+      + 2. -m set --match-set IPVS-PROXY-CHECKED-EARLY dst,dst -m set --match-set KUBE-LOAD-BALANCER-FW dst,dst -m set ! --match-set KUBE-LOAD-BALANCER-SOURCE-CIDR dst,dst,src -m set ! --match-set KUBE-LOAD-BALANCER-SOURCE-IP dst,dst,dst -j RETURN
+      + 3. -m set --match-set IPVS-PROXY-CHECKED-EARLY dst,dst -m set --match-set KUBE-LOAD-BALANCER-FW dst,dst -m set ! --match-set KUBE-LOAD-BALANCER-SOURCE-CIDR dst,dst,src -m set ! --match-set KUBE-LOAD-BALANCER-SOURCE-IP dst,dst,src -m addrtype ! --src-type LOCAL -j RETURN
     chain IPv4 nat PREROUTING
       + 1. -j IPVS-PROXY-SENDERS
     + chain IPv4 mangle IPVS-PROXY-SOURCE-RANGES
@@ -112,7 +113,8 @@ endpoints:
       2. -m set ! --match-set KUBE-LOAD-BALANCER-FW dst,dst -j RETURN
       3. -m set --match-set KUBE-LOAD-BALANCER-SOURCE-CIDR dst,dst,src -j RETURN
       4. -m set --match-set KUBE-LOAD-BALANCER-SOURCE-IP dst,dst,src -j RETURN
-      5. -j DROP
+      5. -m set --match-set KUBE-LOAD-BALANCER-SOURCE-IP dst,dst,dst -m addrtype --src-type LOCAL -j RETURN
+      6. -j DROP
     chain IPv4 mangle OUTPUT
       + 1. -j IPVS-PROXY-SOURCE-RANGES
     chain IPv4 mangle PREROUTING
@@ -120,7 +122,8 @@ endpoints:
     + chain IPv6 nat IPVS-PROXY-SENDERS
       1. ! -i lo -m set --match-set KUBE-6-IPVS-IPS src -j SET --add-set IPVS-PROXY-6-SENDERS src --exist
     chain IPv6 nat KUBE-SERVICES
-      + 2. -m set --match-set IPVS-PROXY-6-CHECKED-EARLY dst,dst -m set --match-set KUBE-6-LOAD-BALANCER-FW dst,dst -m set ! --match-set KUBE-6-LOAD-BALANCER-SOURCE-CID dst,dst,src -m set ! --match-set KUBE-6-LOAD-BALANCER-SOURCE-IP dst,dst,src -j RETURN
+      + 2. -m set --match-set IPVS-PROXY-6-CHECKED-EARLY dst,dst -m set --match-set KUBE-6-LOAD-BALANCER-FW dst,dst -m set ! --match-set KUBE-6-LOAD-BALANCER-SOURCE-CID dst,dst,src -m set ! --match-set KUBE-6-LOAD-BALANCER-SOURCE-IP dst,dst,dst -j RETURN
+      + 3. -m set --match-set IPVS-PROXY-6-CHECKED-EARLY dst,dst -m set --match-set KUBE-6-LOAD-BALANCER-FW dst,dst -m set ! --match-set KUBE-6-LOAD-BALANCER-SOURCE-CID dst,dst,src -m set ! --match-set KUBE-6-LOAD-BALANCER-SOURCE-IP dst,dst,src -m addrtype ! --src-type LOCAL -j RETURN
     chain IPv6 nat PREROUTING
       + 1. -j IPVS-PROXY-SENDERS
     chain IPv6 filter KUBE-IPVS-OUT-FILTER
@@ -132,7 +135,8 @@ endpoints:
       2. -m set ! --match-set KUBE-6-LOAD-BALANCER-FW dst,dst -j RETURN
       3. -m set --match-set KUBE-6-LOAD-BALANCER-SOURCE-CID dst,dst,src -j RETURN
       4. -m set --match-set KUBE-6-LOAD-BALANCER-SOURCE-IP dst,dst,src -j RETURN
-      5. -j DROP
+      5. -m set --match-set KUBE-6-LOAD-BALANCER-SOURCE-IP dst,dst,dst -m addrtype --src-type LOCAL -j RETURN
+      6. -j DROP
     chain IPv6 mangle OUTPUT
       + 1. -j IPVS-PROXY-SOURCE-RANGES
     chain IPv6 mangle PREROUTING

@@ -85,9 +85,10 @@ endpoints:
     chain IPv4 nat KUBE-NODE-PORT
       1. -p tcp -m set --match-set KUBE-NODE-PORT-TCP dst -j KUBE-MARK-MASQ
     chain IPv4 nat KUBE-SERVICES
-      2. -m set --match-set IPVS-PROXY-CHECKED-EARLY dst,dst -m set --match-set KUBE-LOAD-BALANCER-FW dst,dst -m set ! --match-set KUBE-LOAD-BALANCER-SOURCE-CIDR dst,dst,src -m set ! --match-set KUBE-LOAD-BALANCER-SOURCE-IP dst,dst,src -j RETURN
-      3. -m set --match-set KUBE-LOAD-BALANCER dst,dst -j KUBE-LOAD-BALANCER
-      7. -m set --match-set KUBE-LOAD-BALANCER dst,dst -j ACCEPT
+      2. -m set --match-set IPVS-PROXY-CHECKED-EARLY dst,dst -m set --match-set KUBE-LOAD-BALANCER-FW dst,dst -m set ! --match-set KUBE-LOAD-BALANCER-SOURCE-CIDR dst,dst,src -m set ! --match-set KUBE-LOAD-BALANCER-SOURCE-IP dst,dst,dst -j RETURN
+      3. -m set --match-set IPVS-PROXY-CHECKED-EARLY dst,dst -m set --match-set KUBE-LOAD-BALANCER-FW dst,dst -m set ! --match-set KUBE-LOAD-BALANCER-SOURCE-CIDR dst,dst,src -m set ! --match-set KUBE-LOAD-BALANCER-SOURCE-IP dst,dst,src -m addrtype ! --src-type LOCAL -j RETURN
+      4. -m set --match-set KUBE-LOAD-BALANCER dst,dst -j KUBE-LOAD-BALANCER
+      8. -m set --match-set KUBE-LOAD-BALANCER dst,dst -j ACCEPT
     chain IPv4 nat PREROUTING
       1. -j IPVS-PROXY-SENDERS
     chain IPv4 filter KUBE-IPVS-OUT-FILTER
@@ -101,7 +102,8 @@ endpoints:
       2. -m set ! --match-set KUBE-LOAD-BALANCER-FW dst,dst -j RETURN
       3. -m set --match-set KUBE-LOAD-BALANCER-SOURCE-CIDR dst,dst,src -j RETURN
       4. -m set --match-set KUBE-LOAD-BALANCER-SOURCE-IP dst,dst,src -j RETURN
-      5. -j DROP
+      5. -m set --match-set KUBE-LOAD-BALANCER-SOURCE-IP dst,dst,dst -m addrtype --src-type LOCAL -j RETURN
+      6. -j DROP
     chain IPv4 mangle OUTPUT
       1. -j IPVS-PROXY-SOURCE-RANGES
     chain IPv4 mangle PREROUTING
