@@ -202,6 +202,7 @@ function filterChains(node: NodeFacts, family: Family, inSet: InSet, tunnel: Tun
     sourceRange("firewalled", [inSet("firewalled")], jumpTo("KUBE-SOURCE-RANGES-FIREWALL"), "check source ranges"),
     access("clusterOnly", outsiders, DROP, "Local policy with no local endpoint"),
   ];
+  // The node's own packets never get here, so none is admitted for having a local source.
   const ranges = [
     sourceRange("sourceCidr", [inSet("sourceCidr", "dst,dst,src")], RETURN),
     sourceRange("sourceIp", [inSet("sourceIp", "dst,dst,src")], RETURN),

@@ -216,7 +216,7 @@ function restrictSources(draft: Draft, { service, node, family }: PortContext): 
   join(draft, "firewalled");
   if (strict || usesDnat(draft)) join(draft, "checkedEarly");
 
-  // A process on the node sends to a bound address from that same address.
+  // The node sends to a bound address from that same address. `listsNode` admits its other addresses by this member too.
   if (node.nodeIps.some((nodeIp) => isInAny(ranges, nodeIp))) {
     join(draft, "sourceIp", `${portMember(draft.virtual)},${draft.virtual.address}`);
   } else {
