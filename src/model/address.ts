@@ -12,7 +12,7 @@ const V4_PATTERN = String.raw`(?:${OCTET}\.){3}${OCTET}`;
 const CANONICAL_V4 = new RegExp(`^${V4_PATTERN}$`);
 const DOT = 46;
 const ZERO = 48;
-/** Reused, to spare `cidrContains` an allocation. */
+/** Reused, to spare `isInAny` an allocation. */
 const compared = new Uint8Array(16);
 /** Every Service's addresses are compared with the node's few ranges. */
 const parsedNetworks = new Map<Cidr, Network>();
@@ -90,15 +90,17 @@ export function prefixLengthOf(cidr: Cidr): number {
 }
 
 export function cidrContains(cidr: Cidr, address: Address): boolean {
-  const { bytes, length } = parsedNetworks.get(cidr) ?? parseNetwork(cidr);
-  const size = writeAddress(address, compared, 0);
-  let index = 0;
-  while (index < size && ((compared[index] ?? 0) & maskOfByte(length, index)) === bytes[index]) index++;
-  return index === size && size === bytes.length;
+  return isInAny([cidr], address);
 }
 
 export function isInAny(ranges: readonly Cidr[], address: Address): boolean {
-  return ranges.some((range) => cidrContains(range, address));
+  if (ranges.length === 0) return false;
+  const size = writeAddress(address, compared, 0);
+  return ranges.some((range) => {
+    const { bytes, length } = parsedNetworks.get(range) ?? parseNetwork(range);
+    const matches = (byte: number, at: number): boolean => ((compared[at] ?? 0) & maskOfByte(length, at)) === byte;
+    return bytes.length === size && bytes.every(matches);
+  });
 }
 
 function parseNetwork(cidr: Cidr): Network {
