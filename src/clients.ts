@@ -9,7 +9,7 @@ import type { Family } from "./model/address.js";
 import type { Log } from "./support/log.js";
 
 export interface IpvsOptions {
-  /** Called if the kernel does not know IPVS, before asking once more. By default it runs `modprobe ip_vs`. */
+  /** Called if the kernel does not know IPVS, before asking once more. Without it, `modprobe ip_vs` runs first. */
   readonly loadModule?: () => Promise<void>;
 }
 

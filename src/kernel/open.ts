@@ -8,7 +8,7 @@ import { openIptables, type CommandIptables } from "./iptables/command.js";
 import { openIpvs, type NetlinkIpvs } from "./ipvs/netlink.js";
 import type { Kernel } from "./kernel.js";
 import { NetlinkLinks } from "./links/netlink.js";
-import { loadIpvs, loadModules, usualModules } from "./modules.js";
+import { loadModules, usualModules } from "./modules.js";
 import { NetlinkMonitor } from "./monitor/netlink.js";
 import { NetlinkNftables } from "./nftables/netlink.js";
 import { NetlinkRouting } from "./routing/netlink.js";
@@ -26,12 +26,7 @@ export interface KernelOptions {
 /** Opens this host's kernel. If it cannot be used, throws `unsupported` or `permission` with one line of advice. */
 export async function openKernel({ iptablesBackend, netSysctls, log }: KernelOptions = {}): Promise<Kernel> {
   requireLinux();
-  // Left to the kernel, the module would load with the smallest connection table.
-  const opening = [
-    loadIpvs().then(() => openIpvs()),
-    openIpset(),
-    openIptables({ backend: iptablesBackend, log }),
-  ] as const;
+  const opening = [openIpvs(), openIpset(), openIptables({ backend: iptablesBackend, log })] as const;
   const outcomes = await Promise.allSettled(opening);
   const monitor = new NetlinkMonitor();
   const links = new NetlinkLinks({}, monitor.ignoreDevice);

@@ -88,12 +88,14 @@ t.test("a timeout of zero leaves the kernel's value as it was", async (t) => {
 });
 
 t.test("IPVS is loaded with a large connection table, unless modprobe's configuration gives a size", async (t) => {
-  const sizeAfterLoading = async (): Promise<string> => {
+  const sizeAfterLoading = async (command?: string): Promise<string> => {
     await node.sh(`${IPVS_PROXY} cleanup; ipvsadm -C; modprobe -r $(ls /sys/module/ip_vs/holders) ip_vs`);
+    if (command !== undefined) await lab.cli(command);
     await succeeds(t, lab, "--init-only", "--conntrack-max-per-core 0");
     return node.sh("head -1 /proc/net/ip_vs");
   };
-  t.match(await sizeAfterLoading(), "size=262144");
+  for (const command of [undefined, "doctor", "diff"])
+    t.match(await sizeAfterLoading(command), "size=262144", `after ${command ?? "nothing else"}`);
   await node.writeFile("/run/modprobe.d/size.conf", "options ip_vs conn_tab_bits=14\n");
   t.match(await sizeAfterLoading(), "size=16384");
 });

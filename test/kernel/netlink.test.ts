@@ -4,7 +4,7 @@ import { requireLinux } from "../../src/kernel/channel.js";
 import type { Flow } from "../../src/kernel/conntrack/interface.js";
 import { NetlinkConntrack } from "../../src/kernel/conntrack/netlink.js";
 import { openIpset } from "../../src/kernel/ipset/netlink.js";
-import { openIpvs } from "../../src/kernel/ipvs/netlink.js";
+import { openIpvs, type IpvsOptions } from "../../src/kernel/ipvs/netlink.js";
 import { NetlinkLinks } from "../../src/kernel/links/netlink.js";
 import { NetlinkRouting } from "../../src/kernel/routing/netlink.js";
 import { ProcSysctl } from "../../src/kernel/sysctl/proc.js";
@@ -31,6 +31,9 @@ function ipvsKernel(errno = 0): Script {
   };
 }
 
+/** By default it would run this machine's modprobe. */
+const openScripted = (options: IpvsOptions) => openIpvs({ ...options, loadModule: async () => undefined });
+
 const refusing = (errno: number): ScriptedKernel => new ScriptedKernel((request) => acknowledge(request, errno));
 
 void t.test("IPVS that is built in needs no modprobe, and one that is a module is loaded", async (t) => {
@@ -50,12 +53,15 @@ void t.test("IPVS that is built in needs no modprobe, and one that is a module i
 void t.test("an unusable host gets one line saying what to do", async (t) => {
   const bare = refusing(Errno.ENOENT);
   const unsupported = (advice: string) => ({ code: "unsupported", message: new RegExp(`^.*${advice}.*$`) });
-  await t.rejects(openIpvs({ ...bare, loadModule: async () => undefined }), unsupported("modprobe ip_vs"));
+  await t.rejects(openScripted(bare), unsupported("modprobe ip_vs"));
   t.strictSame(
     bare.sockets.map((socket) => socket.closed),
     [true],
   );
-  await t.rejects(openIpvs(new ScriptedKernel(ipvsKernel(Errno.EPERM))), { code: "permission", message: /NET_ADMIN/ });
+  await t.rejects(openScripted(new ScriptedKernel(ipvsKernel(Errno.EPERM))), {
+    code: "permission",
+    message: /NET_ADMIN/,
+  });
   await t.rejects(openIpset(refusing(Errno.EINVAL)), unsupported("modprobe ip_set"));
   const query = { family: "IPv4", protocol: "UDP", destinations: [{ address: "10.96.0.10", port: 53 }] } as const;
   const flows = new NetlinkConntrack(refusing(Errno.EINVAL)).listFlows(query);
@@ -63,12 +69,12 @@ void t.test("an unusable host gets one line saying what to do", async (t) => {
   const [failure] = await new NetlinkLinks(refusing(Errno.EOPNOTSUPP)).apply([{ kind: "create-device", device: "d" }]);
   t.match(failure?.error, unsupported("modprobe dummy"));
   t.throws(() => requireLinux("darwin"), unsupported("--backend fake"));
-  t.equal(await (await openIpvs(new ScriptedKernel(ipvsKernel(Errno.EAFNOSUPPORT)))).supportsIpv6(), false);
+  t.equal(await (await openScripted(new ScriptedKernel(ipvsKernel(Errno.EAFNOSUPPORT)))).supportsIpv6(), false);
 });
 
 void t.test("a scheduler is used in the background until it has worked once", async (t) => {
   const kernel = new ScriptedKernel(ipvsKernel(Errno.ENOENT));
-  const client = await openIpvs(kernel);
+  const client = await openScripted(kernel);
   const add: IpvsWrite = { kind: "add-virtual", virtual: virtual("10.96.0.1", { scheduler: "mh" }) };
   kernel.sends.length = 0;
   matchWholeLists(t, await client.apply([add]), [{ error: { code: "unknown-scheduler", message: /"mh"/ } }]);
@@ -90,7 +96,7 @@ void t.test("a lookup that fails, or is never answered, is not taken for absence
 void t.test("thousands of refusals come back in order, without holding up the event loop", async (t) => {
   const clock = new VirtualClock();
   const breaths = t.capture(clock, "yieldToEventLoop", clock.yieldToEventLoop);
-  const client = await openIpvs({ ...new ScriptedKernel(ipvsKernel(Errno.EEXIST)), clock });
+  const client = await openScripted({ ...new ScriptedKernel(ipvsKernel(Errno.EEXIST)), clock });
   const ports = Array.from({ length: 2000 }, (_, index) => (index === 1000 ? -1 : index));
   const failures = await client.apply(
     ports.map((port) => ({ kind: "delete-virtual", virtual: virtual("10.96.0.1", { port }) })),

@@ -8,7 +8,10 @@ import { openIpset } from "../../kernel/ipset/netlink.js";
 import { openIptables, type CommandIptables } from "../../kernel/iptables/command.js";
 import { openIpvs } from "../../kernel/ipvs/netlink.js";
 import type { KernelReader } from "../../kernel/kernel.js";
+import { CONNECTION_TABLE_BITS } from "../../kernel/modules.js";
 import { attempt, failure, GRANT_PRIVILEGES, ok, warning, type Finding } from "./finding.js";
+
+const LOAD_IPVS = `load ip_vs on the host, with conn_tab_bits=${CONNECTION_TABLE_BITS} in /etc/modprobe.d, and list it in /etc/modules-load.d`;
 
 export async function checkThisHost(config: Config): Promise<{ findings: Finding[]; usable: boolean }> {
   if (process.platform !== "linux") {
@@ -20,7 +23,7 @@ export async function checkThisHost(config: Config): Promise<{ findings: Finding
   }
   const findings = [
     ok("privileges", "this process has CAP_NET_ADMIN"),
-    ...(await attempt("ipvs", () => checkIpvs(config), "load ip_vs on the host, and list it in /etc/modules-load.d")),
+    ...(await attempt("ipvs", () => checkIpvs(config), LOAD_IPVS)),
     ...(await attempt("set-types", checkSetTypes, "load ip_set on the host, and list it in /etc/modules-load.d")),
     ...(await attempt(
       "iptables",

@@ -40,7 +40,7 @@ type ServerWrite = IpvsWrite<ServerId>;
 type RealUpdate = Extract<ServerWrite, { readonly kind: "update-real" }>;
 
 export interface IpvsOptions extends NetlinkOptions {
-  /** Called if the kernel does not know IPVS, before asking once more. By default it runs `modprobe ip_vs`. */
+  /** Called if the kernel does not know IPVS, before asking once more. Without it, `modprobe ip_vs` runs first. */
   readonly loadModule?: () => Promise<void>;
 }
 
@@ -52,8 +52,9 @@ export function openIpvs(options: IpvsOptions = {}): Promise<NetlinkIpvs> {
     return (await channel.lookUp("open IPVS", ["IPVS"], lookup))[0];
   };
   return channel.probe(async () => {
-    // The lookup makes the kernel load IPVS, where it can. Whether loading worked is for the kernel to say.
-    const messageType = (await findFamily()) ?? (await (options.loadModule ?? loadIpvs)().then(findFamily));
+    // The lookup would make the kernel load IPVS, with the smallest connection table.
+    if (options.loadModule === undefined) await loadIpvs();
+    const messageType = (await findFamily()) ?? (await options.loadModule?.().then(findFamily));
     if (messageType === undefined) {
       const advice = 'run "modprobe ip_vs" on the host, or boot a kernel built with CONFIG_IP_VS';
       throw new KernelError("unsupported", "open IPVS", `this kernel has no IPVS: ${advice}`);
