@@ -17,6 +17,17 @@ void t.test("doctor suggests routes for many bound cluster IPs, and only then", 
   t.strictSame([await fixes(999), await fixes(1000, ROUTED)], [[], []]);
 });
 
+void t.test("doctor names a range to route that misses every cluster IP of its family", async (t) => {
+  const messages = async (...routeClusterIps: string[]) => {
+    const node = new TestNode({ settings: { routeClusterIps } });
+    node.put(service("a", "10.96.0.20"), service("b", "10.97.0.20", { balancer: "10.244.9.9" }));
+    const { desired } = await preview(node.kernel, node.store, node.settings);
+    return checkBoundAddresses(desired).map(({ message }) => message);
+  };
+  t.matchOnly(await messages("10.244.0.0/16"), [/10\.244\.0\.0\/16.*10\.96\.0\.20/]);
+  t.strictSame([await messages("10.96.0.0/16"), await messages("10.96.0.0/12", "fd00:96::/108")], [[], []]);
+});
+
 void t.test("doctor names a connection table that is too small for the node's load", async (t) => {
   const checks = async (bits: string | undefined, connections: number) => {
     const kernel = new FakeKernel();

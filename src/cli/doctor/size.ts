@@ -4,6 +4,7 @@ import { isOnClusterIp } from "../../desired/front-end.js";
 import type { DesiredState } from "../../desired/state.js";
 import type { KernelReader } from "../../kernel/kernel.js";
 import { CONNECTION_TABLE_BITS } from "../../kernel/modules.js";
+import { cidrContains, familyOf, type Address } from "../../model/address.js";
 import { SERVICE_DEVICE } from "../../model/network.js";
 import { warning, type Finding } from "./finding.js";
 
@@ -11,12 +12,19 @@ const MANY_ADDRESSES = 1000;
 const LONG_BUCKET = 8;
 
 export function checkBoundAddresses(desired: DesiredState): Finding[] {
-  const { length } = [...desired.bound.things()].filter((address) =>
-    desired.frontEndsOf(desired.bound, address).some(isOnClusterIp),
-  );
-  if (length < MANY_ADDRESSES) return [];
-  const message = `${length} cluster IPs on ${SERVICE_DEVICE} slow a start, and every program that lists addresses`;
+  const clusterIps = (how: "bound" | "routed"): Address[] =>
+    [...desired[how].things()].filter((address) => desired.frontEndsOf(desired[how], address).some(isOnClusterIp));
+  const [bound, routed] = [clusterIps("bound"), clusterIps("routed")];
   const fix = "set --route-cluster-ips to the API server's --service-cluster-ip-range";
+  for (const range of desired.node.settings.routeClusterIps) {
+    const missed = bound.find((address) => familyOf(address) === familyOf(range));
+    if (missed === undefined || routed.some((address) => cidrContains(range, address))) continue;
+    return [
+      warning("bound-addresses", `--route-cluster-ips ${range} holds no cluster IP, and ${missed} is bound`, fix),
+    ];
+  }
+  if (bound.length < MANY_ADDRESSES) return [];
+  const message = `${bound.length} cluster IPs on ${SERVICE_DEVICE} slow a start, and every program that lists addresses`;
   return [warning("bound-addresses", message, fix)];
 }
 
