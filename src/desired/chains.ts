@@ -1,9 +1,10 @@
 // The iptables chains and rules that Services share.
 // Chain names, rule order and the comments on jumps are kube-proxy's, so that either program can take over.
-import { familyOf, type Family } from "../model/address.js";
+import type { Family } from "../model/address.js";
 import type { Rule, TableName } from "../model/iptables.js";
 import { PROTOCOLS } from "../model/ipvs.js";
 import { TUNNELS } from "../model/tunnel.js";
+import { routesClusterIps } from "./delivery.js";
 import { configuredPodMatch, podMatch, primaryOf, type NodeFacts } from "./node.js";
 import { ACCEPT, DROP, jumpTo, not, printRule, RETURN } from "./rule.js";
 import type { Match, RuleSpec, Target } from "./rule.js";
@@ -172,17 +173,15 @@ function serviceRules(node: NodeFacts, family: Family, inSet: InSet, tunnel: Tun
 }
 
 function clusterIpRules(node: NodeFacts, family: Family, inSet: InSet): SharedRule[] {
-  const { masqueradeAll, routeClusterIps } = node.settings;
   const rule = (matches: Match[], comment: string): SharedRule =>
     masquerade("clusterIp", matches, TO_MASQUERADE, comment);
-  if (masqueradeAll) return [rule([inSet("clusterIp")], "masquerade all cluster IP traffic")];
+  if (node.settings.masqueradeAll) return [rule([inSet("clusterIp")], "masquerade all cluster IP traffic")];
   const pods = configuredPodMatch(node, family);
-  const routesIpv6 = family === "IPv6" && routeClusterIps.some((range) => familyOf(range) === family);
   return [
     pods === undefined
       ? rule([inSet("clusterIp", "src,dst")], "masquerade cluster IP traffic from the node")
       : rule([not(pods), inSet("clusterIp")], "masquerade cluster IP traffic unless from pods"),
-    ...(routesIpv6 ? [NODE_TO_ROUTED_IPV6] : []),
+    ...(family === "IPv6" && routesClusterIps(node, family) ? [NODE_TO_ROUTED_IPV6] : []),
   ];
 }
 

@@ -1,6 +1,6 @@
 // Which addresses a Service may have, and how their packets come to IPVS. Making an address local takes all of its
 // ports and cuts the node off from any host that really has it, so nothing else decides that.
-import { familyOf, hostPrefixLength, isInAny, type Address } from "../model/address.js";
+import { familyOf, hostPrefixLength, isInAny, type Address, type Family } from "../model/address.js";
 import type { VirtualId } from "../model/ipvs.js";
 import { serviceKey, type Service, type ServiceKey } from "../model/objects.js";
 import type { ProxySettings } from "../model/settings.js";
@@ -54,6 +54,10 @@ export function reasonNotToServePort(id: VirtualId, service: Service, node: Node
 export function clusterIpDelivery(address: Address, node: NodeFacts): Delivery {
   if (node.hostAddresses.includes(address)) return "host";
   return isInAny(node.settings.routeClusterIps, address) ? "routed" : "bound";
+}
+
+export function routesClusterIps({ settings }: NodeFacts, family: Family): boolean {
+  return settings.routeClusterIps.some((range) => familyOf(range) === family);
 }
 
 /** For an external IP, a balancer's address, or one that takes node ports. */

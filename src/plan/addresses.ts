@@ -1,8 +1,8 @@
 // Plans how one address is local: bound to kube-ipvs0, by a local route, or not at all.
-import { protectionIn } from "../desired/delivery.js";
+import { protectionIn, routesClusterIps } from "../desired/delivery.js";
 import type { FrontEnd } from "../desired/front-end.js";
 import type { DesiredState } from "../desired/state.js";
-import type { Address } from "../model/address.js";
+import { familyOf, type Address } from "../model/address.js";
 import { FWMARK_TABLE, LOCAL_TABLE, SERVICE_DEVICE } from "../model/network.js";
 import type { ServiceKey } from "../model/objects.js";
 import type { ObservedState } from "./observed.js";
@@ -16,7 +16,10 @@ export function planAddress(
   operations: Operation[],
 ): void {
   const [step, device] = ["add-addresses", SERVICE_DEVICE] as const;
-  const neverSource = desired.node.settings.semantics === "strict";
+  const { node } = desired;
+  // Sent from a bound address, the node's connection to a routed one would end with that other Service.
+  const neverSource =
+    node.settings.semantics === "strict" || (familyOf(address) === "IPv6" && routesClusterIps(node, "IPv6"));
   const isBound = observed.bound.has(address);
   if (desired.bound.has(address) && (!isBound || (neverSource && observed.preferred.has(address)))) {
     const service = cause ?? desired.firstOwner(desired.bound, address);

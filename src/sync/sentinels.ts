@@ -1,7 +1,9 @@
 // One thing of each kind that we hold in the kernel. Asking for these by name shows a wipe, at a cost that no size changes.
+import { routesClusterIps } from "../desired/delivery.js";
 import { SETS, type KnownSet } from "../desired/sets.js";
 import type { Kernel } from "../kernel/kernel.js";
 import { familyOf, type Family } from "../model/address.js";
+import { SERVICE_DEVICE } from "../model/network.js";
 import { coverageOf } from "../plan/coverage.js";
 import { ALL_TABLES } from "../plan/rules.js";
 import type { Reconciler } from "./reconciler.js";
@@ -35,12 +37,19 @@ export function sentinelFinders(kernel: Kernel, reconciler: Reconciler): Map<str
   };
 
   const address = (family: Family, delivery: "bound" | "routed"): Sentinel | undefined => {
-    const routesClusterIps = desired.node.settings.routeClusterIps.some((range) => familyOf(range) === family);
-    if (!desired.hasNeed(family, delivery === "bound" || routesClusterIps ? "clusterIp" : "senders")) return undefined;
+    const need = delivery === "bound" || routesClusterIps(desired.node, family) ? "clusterIp" : "senders";
+    if (!desired.hasNeed(family, need)) return undefined;
     const isExpected = (each: string): boolean => observed[delivery].has(each) && desired[delivery].has(each);
     const found = find(desired[delivery].things(), (each) => familyOf(each) === family && isExpected(each));
     if (found === undefined) return undefined;
     return { isExpected: () => isExpected(found), isThere: () => kernel.routing.isLocal(found) };
+  };
+
+  // Calico looks for it, and with every cluster IP routed no address shows its loss.
+  const device = (): Sentinel | undefined => {
+    const isExpected = (): boolean => observed.hasDevice && desired.bound.size === 0 && desired.routed.size > 0;
+    if (!isExpected()) return undefined;
+    return { isExpected, isThere: async () => (await kernel.links.getLink(SERVICE_DEVICE)) !== undefined };
   };
 
   const members = (set: KnownSet): Sentinel | undefined => {
@@ -81,7 +90,10 @@ export function sentinelFinders(kernel: Kernel, reconciler: Reconciler): Map<str
     };
   };
 
-  const finders = new Map([["the IPVS table", virtual]]);
+  const finders = new Map([
+    ["the IPVS table", virtual],
+    [`the device ${SERVICE_DEVICE}`, device],
+  ]);
   for (const family of kernel.families) {
     finders.set(`the ${family} addresses of kube-ipvs0`, () => address(family, "bound"));
     finders.set(`the ${family} local routes`, () => address(family, "routed"));

@@ -48,3 +48,11 @@ await t.test("the node is masqueraded to a routed IPv6 cluster IP, with or witho
     t.strictSame(node.connect(pod, at(clusterIp)), [`[${far}]:8080`]);
   }
 });
+
+await t.test("no bound address can be the node's source towards a routed IPv6 cluster IP", async (t) => {
+  const objects = [service("routed", "fd00:96::1:10"), service("bound", "fd00:96::2:10", { balancer: "fd00:96:1::5" })];
+  const node = await TestNode.with(objects, { settings: { semantics: "compatible" } });
+  await node.restart({ routeClusterIps: ["fd00:96::1:0/112"] });
+  const bound = node.kernel.links.addresses("kube-ipvs0").map(({ address, deprecated }) => `${address} ${deprecated}`);
+  t.strictSame(bound.sort(), ["fd00:96:1::5 true", "fd00:96::2:10 true"]);
+});

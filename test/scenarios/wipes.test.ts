@@ -94,6 +94,15 @@ await t.test("a wipe of the local routes shows on a node that has them only for 
   t.strictSame(node.kernel.routing.table(LOCAL_TABLE).localAddresses, ["10.96.0.20"]);
 });
 
+await t.test("the loss of kube-ipvs0 shows on a node that binds no address", async (t) => {
+  const node = new TestNode({ watchesForWipes: true, settings: { routeClusterIps: ["10.96.0.0/12"] } });
+  node.put(service("web", "10.96.0.20"));
+  await node.restart();
+  node.kernel.applyNow([{ kind: "delete-device", device: SERVICE_DEVICE }]);
+  await node.advance(1000);
+  t.ok(node.kernel.links.link(SERVICE_DEVICE));
+});
+
 await t.test("a wipe of a set shows though a new Service has put a member in it since", async (t) => {
   const { node } = await watched();
   await node.advance(1100);
